@@ -1,0 +1,48 @@
+"""What a stream hands to the model and to the metrics."""
+
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One visit to a domain: a column of the results. Clean images have severity 0."""
+
+    name: str
+    severity: int | None
+    samples: int
+
+
+@dataclass
+class Batch:
+    """Only `images` and `new_domain` may reach a method; the rest is for metrics and files.
+
+    Attributes:
+        images: uint8, (N, 3, height, width). N is 0 if none of the batch's files could be read.
+        labels: int64, (N,). -1 where there are none.
+        segments: Each image's position in the stream's segments.
+        index: The batch's position in the stream.
+        new_domain: Whether the batch opens a segment.
+        finished: The segments whose last image lies in this batch.
+        paths: Each image's path under the root, for folders.
+        skipped: The path of each file that could not be read, with the reason.
+    """
+
+    images: Tensor
+    labels: Tensor
+    segments: list[int]
+    index: int
+    new_domain: bool = False
+    finished: list[int] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+
+    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+        images = self.images.to(device, non_blocking=non_blocking)
+        labels = self.labels.to(device, non_blocking=non_blocking)
+        return replace(self, images=images, labels=labels)
+
+    def pin_memory(self) -> "Batch":
+        return replace(self, images=self.images.pin_memory(), labels=self.labels.pin_memory())

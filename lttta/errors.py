@@ -1,0 +1,17 @@
+"""The error for bad input, which the command line prints without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Something the user can put right. The message names the cause and the next step."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """The next step after a misspelt name: the nearest choice, and the choices if they are few."""
+    choices = list(choices)
+    nearest = get_close_matches(name, choices, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
+    return f"{guess}Choose from: {listed}."

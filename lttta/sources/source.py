@@ -1,0 +1,65 @@
+"""A pretrained classifier, and what must travel with its weights."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from lttta.errors import InputError
+
+
+@dataclass
+class Source:
+    """A model in eval mode, which takes RGB in [0, 1] after `mean` and `std`, if any, are applied.
+
+    Attributes:
+        input_size: The side of the square that the model takes; None for the images' own size.
+        crop_fraction: The share of the shorter side that the centre crop keeps.
+        interpolation: How images are resized: "bilinear" or "bicubic".
+        class_names: One name per class, where known. Synonyms are separated by commas.
+        wnids: One WordNet id per class, where known.
+    """
+
+    model: nn.Module
+    name: str
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    input_size: int | None = None
+    crop_fraction: float = 1.0
+    interpolation: str = "bilinear"
+    class_names: Sequence[str] | None = None
+    wnids: Sequence[str] | None = None
+
+    @cached_property
+    def weights_hash(self) -> str:
+        return hash_tensors(self.model.state_dict())
+
+    def count_classes(self, image_size: tuple[int, int]) -> int:
+        """Run the model on blank images of that height and width, which it must accept."""
+        like = next(self.model.parameters(), torch.zeros(()))
+        try:
+            with torch.no_grad():
+                logits = self.model(like.new_zeros(2, 3, *image_size))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"{self.name} cannot take RGB images of {image_size[0]}x{image_size[1]}: {error}. "
+                "Give the size that it was trained on with --model.input_size."
+            ) from error
+        if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2:
+            raise InputError(
+                f"{self.name} must return one tensor of logits, shaped (images, classes), with two "
+                "classes or more. Wrap it in a module that does."
+            )
+        return logits.shape[1]
+
+
+def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
+    """SHA-256 of names and values, whatever their device and memory layout."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
