@@ -53,6 +53,11 @@ class Source:
                 f"{self.name} must return one tensor of logits, shaped (images, classes), with two "
                 "classes or more. Wrap it in a module that does."
             )
+        if self.class_names is not None and len(self.class_names) != logits.shape[1]:
+            raise InputError(
+                f"{self.name} has {logits.shape[1]} classes, but {len(self.class_names)} class "
+                "names. Give --model.classes a file with one line for each class."
+            )
         return logits.shape[1]
 
 

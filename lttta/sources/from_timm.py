@@ -1,0 +1,96 @@
+"""`timm:NAME`: a timm model, with the preprocessing and classes of its weights."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+from huggingface_hub import try_to_load_from_cache
+from timm.data import ImageNetInfo, infer_imagenet_subset
+
+from lttta.errors import InputError, suggest
+from lttta.sources.source import Source
+from lttta.sources.weights import load_weights, read_weights, require_finite
+
+
+def from_timm(name: str, weights: Path | None, input_size: int | None) -> Source:
+    known = _known_config(name)
+    options: dict[str, Any] = {}
+    if input_size is not None and known.get("fixed_input_size"):
+        options["img_size"] = input_size
+    if weights is None:
+        model = _pretrained(name, known, options)
+    else:
+        state = read_weights(weights)
+        head = known.get("classifier") or "head"
+        head = f".{head if isinstance(head, str) else head[0]}.weight"
+        # The shortest name, since a block's inner layer may be called "fc" too.
+        heads = sorted((key for key in state if f".{key}".endswith(head)), key=len)
+        if heads:
+            options["num_classes"] = len(state[heads[0]])
+        model = timm.create_model(name, **options)
+        load_weights(model, state, weights)
+
+    config = model.pretrained_cfg
+    names = wnids = None
+    if model.num_classes == config["num_classes"]:
+        names = config.get("label_names")
+        if names is None and (subset := infer_imagenet_subset(config)):
+            names, wnids = imagenet_classes(subset)
+    return Source(
+        model,
+        f"timm:{name}",
+        mean=tuple(config["mean"]),
+        std=tuple(config["std"]),
+        input_size=config["input_size"][-1],
+        crop_fraction=config.get("crop_pct") or 1.0,
+        interpolation="bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
+        class_names=names,
+        wnids=wnids,
+    )
+
+
+def imagenet_classes(subset: str = "imagenet-1k") -> tuple[list[str], list[str]]:
+    """The names and WordNet ids of ImageNet's classes."""
+    info = ImageNetInfo(subset)
+    return list(info.label_descriptions()), list(info.label_names())
+
+
+def _known_config(name: str) -> dict[str, Any]:
+    architecture, _, tag = name.partition(".")
+    tagged = timm.list_pretrained(f"{architecture}.*")
+    if not timm.is_model(architecture):
+        raise InputError(f"timm has no model {name!r}. {suggest(architecture, timm.list_models())}")
+    if tag and name not in tagged:
+        raise InputError(f"timm has no weights {name!r}. {suggest(name, tagged or [architecture])}")
+    config = timm.models.get_pretrained_cfg(name)
+    return {} if config is None else config.to_dict()
+
+
+def _pretrained(name: str, config: dict[str, Any], options: dict[str, Any]) -> Any:
+    if not config.get("hf_hub_id") and not config.get("url"):
+        raise InputError(f"timm has no pretrained weights for {name}. Give --model.weights FILE.")
+    try:
+        model = timm.create_model(name, pretrained=True, **options)
+        require_finite(model.state_dict(), name)
+    except Exception as error:  # The network, the cache and the loader each have their own kinds.
+        _drop_damaged(config.get("hf_hub_id"))
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot get the weights of timm:{name} ({type(error).__name__}: {reason}). Check "
+            "the connection and try again, or fetch them elsewhere and give --model.weights FILE."
+        ) from error
+    return model
+
+
+def _drop_damaged(repository: str | None) -> None:
+    for file in ("model.safetensors", "pytorch_model.bin") if repository else ():
+        cached = try_to_load_from_cache(str(repository), file)
+        if not isinstance(cached, str):
+            continue
+        path = Path(cached)
+        try:
+            require_finite(read_weights(path), cached)
+        except InputError as error:
+            path.resolve().unlink()  # The cache links each file to a blob.
+            path.unlink(missing_ok=True)
+            raise InputError(f"{error} It has left the cache: run the command again.") from error

@@ -1,0 +1,118 @@
+"""From the `--model.*` flags to a Source."""
+
+import codecs
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from lttta.errors import InputError
+from lttta.sources.source import Source
+from lttta.sources.weights import require_finite
+
+
+def load_source(
+    name: str,
+    weights: str | Path | None = None,
+    benchmark: str | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    input_size: int | None = None,
+    classes: str | Path | None = None,
+) -> Source:
+    """Load a classifier, on the CPU and in eval mode.
+
+    Args:
+        name: `robustbench:NAME`, `timm:NAME`, `FILE.py:factory` or `digits`.
+        weights: A state dict to use in place of the model's own.
+        benchmark: Tells apart RobustBench models of one name.
+        mean: Replaces the model's own mean: one value, or one per channel, for RGB in [0, 1].
+        std: Replaces the model's own standard deviation, likewise.
+        input_size: Replaces the side of the square that the model takes.
+        classes: A text file of class names, one a line, in the order of the logits.
+    """
+    mean, std = _per_channel("mean", mean), _per_channel("std", std)
+    if std is not None and min(std) <= 0:
+        raise InputError(f"--model.std must be above 0, not {list(std)}.")
+    if input_size is not None and input_size < 1:
+        raise InputError(f"--model.input_size must be 1 or more pixels, not {input_size}.")
+    names = None if classes is None else _read_class_names(Path(classes).expanduser())
+    file = None if weights is None else Path(weights).expanduser()
+
+    # Seeded, so that whatever a constructor draws is the same in every process and on resuming.
+    with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+        torch.default_generator.manual_seed(0)
+        source = _build(name, file, benchmark, input_size)
+    require_finite(source.model.state_dict(), name)
+    source.model.eval()
+
+    if mean is not None or std is not None:
+        if name.startswith("robustbench:") and _normalizes_inside(source):
+            raise InputError(f"{name} normalizes its own input. Drop --model.mean and --model.std.")
+        mean, std = mean or source.mean or (0.0,) * 3, std or source.std or (1.0,) * 3
+        source = replace(source, mean=mean, std=std)
+    if names is not None:
+        # Other weights with other names are a model of other classes.
+        source = replace(source, class_names=names, wnids=None if file else source.wnids)
+    return replace(source, input_size=input_size or source.input_size)
+
+
+def _build(name: str, weights: Path | None, benchmark: str | None, size: int | None) -> Source:
+    # Imported here, because timm and RobustBench each take seconds.
+    kind, _, rest = name.partition(":")
+    if kind == "robustbench":
+        from lttta.sources.from_robustbench import from_robustbench
+
+        return from_robustbench(rest, weights, benchmark)
+    if kind == "timm":
+        from lttta.sources.from_timm import from_timm
+
+        return from_timm(rest, weights, size)
+    if name == "digits":
+        from lttta.sources.digits import from_digits
+
+        return from_digits(weights)
+    file, _, factory = name.rpartition(":")
+    if file.endswith(".py"):
+        from lttta.sources.from_file import from_file
+
+        return from_file(name, Path(file).expanduser(), factory, weights)
+    raise InputError(
+        f"{name!r} names no model. Give --model.source as robustbench:NAME, timm:NAME, "
+        "FILE.py:factory or digits. A file of weights goes in --model.weights."
+    )
+
+
+def _normalizes_inside(source: Source) -> bool:
+    from lttta.sources.from_robustbench import NORMALIZATION
+
+    return any(NORMALIZATION.fullmatch(name) for name, _ in source.model.named_buffers())
+
+
+def _per_channel(flag: str, values: Sequence[float] | None) -> tuple[float, ...] | None:
+    if values is None:
+        return None
+    if len(values) not in (1, 3) or not all(math.isfinite(v) and abs(v) <= 1 for v in values):
+        raise InputError(
+            f"--model.{flag} takes one value or three, for pixels in [0, 1], not {list(values)}. "
+            "Divide values meant for 0 to 255 by 255."
+        )
+    return tuple(map(float, values)) * (3 // len(values))
+
+
+def _read_class_names(path: Path) -> list[str]:
+    try:
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"Cannot read class names from {path}: {error}. "
+            "Give --model.classes a UTF-8 text file with one name a line."
+        ) from error
+    names = [line.strip() for line in text.splitlines() if line.strip()]
+    if len(names) < 2:
+        raise InputError(f"{path} names fewer than two classes. Write one name a line.")
+    return names
