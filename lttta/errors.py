@@ -15,3 +15,10 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
     return f"{guess}Choose from: {listed}."
+
+
+def require(setting: str, value: float, low: float, high: float = float("inf")) -> None:
+    """Refuse a value of `--model.<setting>` outside an inclusive range."""
+    if not low <= value <= high:
+        wanted = f"at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
+        raise InputError(f"--model.{setting} must be {wanted}, not {value}.")

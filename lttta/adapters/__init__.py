@@ -1,0 +1,6 @@
+"""What is added to the source model."""
+
+from lttta.adapters.base import Adapters
+from lttta.adapters.feather import Feather
+
+__all__ = ["Adapters", "Feather"]

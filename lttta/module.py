@@ -1,0 +1,106 @@
+"""The LightningModule: a frozen source model with adapters, which steps while it is tested."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule
+from torch import Tensor
+
+from lttta.data import StreamData
+from lttta.data.batch import Batch
+from lttta.learner import Learner
+from lttta.method import Method
+from lttta.parallel import Processes
+from lttta.sources import Source, load_source
+
+# On a GPU, compiling repays its start-up after about this many passes.
+COMPILE_FROM = 20_000
+
+
+class Adaptation(LightningModule):
+    """Adapts a pretrained classifier to the stream that it is tested on.
+
+    Args:
+        source: The model: robustbench:NAME, timm:NAME or FILE.py:factory.
+        weights: A file with a state dict for that model.
+        mean: The three channel means that the model's input is normalized with.
+        std: The three channel deviations that the model's input is normalized with.
+        input_size: The side of the square that images are resized and cropped to.
+        classes: A text file with the model's class names, one a line.
+        compile: Use torch.compile. By default, only on a GPU and for a long stream.
+        benchmark: The benchmark, which tells RobustBench's models apart.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        weights: Path | None = None,
+        mean: list[float] | None = None,
+        std: list[float] | None = None,
+        input_size: int | None = None,
+        classes: Path | None = None,
+        compile: bool | None = None,
+        benchmark: str | None = None,
+        **parts: Any,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.method = Method(**parts)
+        self.benchmark = benchmark
+        self.compile_passes = compile
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+        self.labelled = True
+        self.recorders: list[Callback] = []
+        self.source: Source = load_source(source, weights, benchmark, mean, std, input_size, classes)
+        # Not a submodule: Lightning would move it between devices, and undo its shared storage.
+        self.learner: Learner | None = None
+
+    def configure_callbacks(self) -> list[Callback]:
+        # Lightning runs these after the trainer's own, but a run's records must come last.
+        return [*self.method.callbacks, *self.recorders]
+
+    def setup(self, stage: str) -> None:
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, StreamData):
+            data.open(self.source, self.seed, self.labelled)
+            self._build(data.image_size, data.batch_size, data.batches)
+
+    def learner_for(self, batch: Any) -> Learner:
+        """The learner, which under a plain DataLoader is built from the first batch."""
+        if self.learner is None:
+            count, _, height, width = _images(batch).shape
+            return self._build((height, width), count, batches=0)
+        return self.learner
+
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
+        learner, images = self.learner_for(batch), _images(batch)
+        return learner.step(images) if len(images) else torch.empty(0, learner.classes)
+
+    predict_step = test_step
+
+    def _build(self, image_size: tuple[int, int], batch_size: int, batches: int) -> Learner:
+        if self.learner is None:
+            trainer = self.trainer
+            device = trainer.strategy.root_device
+            passes = batches * (self.method.objective.passes if self.method.objective else 1)
+            worth_it = device.type == "cuda" and passes >= COMPILE_FROM * trainer.world_size
+            self.learner = Learner(
+                self.source,
+                self.method,
+                image_size,
+                batch_size,
+                device,
+                trainer.precision,
+                self.seed,
+                Processes(trainer.global_rank, trainer.world_size),
+                worth_it if self.compile_passes is None else self.compile_passes,
+            )
+        return self.learner
+
+
+def _images(batch: Any) -> Tensor:
+    if isinstance(batch, Batch):
+        return batch.images
+    return batch if isinstance(batch, Tensor) else batch[0]

@@ -1,0 +1,26 @@
+"""The statistics of the batch in hand (Schneider et al., 2020)."""
+
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from lttta.norms.base import Statistics, StreamNorm
+from lttta.parallel import Processes
+
+
+class BatchStatistics(Statistics):
+    """Each BatchNorm uses the mean and biased variance of the whole batch, on every process."""
+
+    def convert(self, norm: _BatchNorm, processes: Processes) -> StreamNorm:
+        return BatchNorm(norm, processes)
+
+
+class BatchNorm(StreamNorm):
+    def normalize(self, features: Tensor) -> Tensor:
+        if self.processes.sharded:
+            mean, variance, _ = self.processes.moments(features)
+            return self.standardize(features, mean, variance)
+        # One value per channel has no spread, and would make every image look the same.
+        if features.numel() == features.shape[1]:
+            return self.standardize(features, self.running_mean, self.running_var)
+        return F.batch_norm(features, None, None, self.weight, self.bias, True, 0.0, self.eps)

@@ -1,0 +1,19 @@
+"""What is predicted, and what the loss is."""
+
+from lttta.objectives.base import Objective, Outcome
+from lttta.objectives.entropy import DiverseEntropy, Entropy, PseudoLabel, SharpnessAwareEntropy
+from lttta.objectives.mean_teacher import MeanTeacher
+from lttta.objectives.note import BalancedReplay
+from lttta.objectives.roid import Roid
+
+__all__ = [
+    "BalancedReplay",
+    "DiverseEntropy",
+    "Entropy",
+    "MeanTeacher",
+    "Objective",
+    "Outcome",
+    "PseudoLabel",
+    "Roid",
+    "SharpnessAwareEntropy",
+]

@@ -1,0 +1,73 @@
+"""The mean teacher of CoTTA (Wang et al., 2022), which PETAL and FEATHER share."""
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from lttta.errors import InputError, require
+from lttta.network import Network
+from lttta.objectives.base import Objective, Outcome, cross_entropy, symmetric_cross_entropy
+from lttta.views import Views
+
+if TYPE_CHECKING:
+    from lttta.learner import Learner
+
+
+class MeanTeacher(Objective):
+    """The teacher predicts, and the student learns from it.
+
+    Args:
+        gate: The teacher averages over views when the starting model's mean confidence on the
+            batch is below this. 1 always does, and 0 never.
+        views: How many views it averages.
+        symmetric: Use the symmetric cross-entropy, as the papers do on ImageNet.
+        augmentation: What makes a view. By default CoTTA's.
+    """
+
+    def __init__(
+        self,
+        gate: float = 0.92,
+        views: int = 32,
+        symmetric: bool = False,
+        augmentation: Views | None = None,
+    ) -> None:
+        super().__init__()
+        require("objective.gate", gate, 0, 1)
+        require("objective.views", views, 1)
+        self.gate = gate
+        self.views = views
+        self.passes = views + 4
+        self.loss = symmetric_cross_entropy if symmetric else cross_entropy
+        self.augmentation = augmentation or Views()
+
+    def prepare(self, learner: "Learner") -> None:
+        if learner.teacher is None:
+            raise InputError(
+                "A mean teacher needs the callback that updates it. Add --model.teacher EMATeacher."
+            )
+
+    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+        teacher = learner.teacher
+        assert teacher is not None
+        # The teacher goes first, so that its passes do not add to the student's peak memory.
+        with torch.no_grad():
+            unsure = self._unsure(learner, images)
+            target = self._average(learner, teacher, images) if unsure else teacher(images)
+        learner.signals["gate_fired"] = float(unsure)
+        return Outcome(target, [self.loss(target, learner.network(images)).mean()])
+
+    def _unsure(self, learner: "Learner", images: Tensor) -> bool:
+        if self.gate in (0, 1):
+            return self.gate == 1
+        return bool(learner.anchor(images).softmax(1).amax(1).mean() < self.gate)
+
+    def _average(self, learner: "Learner", teacher: Network, images: Tensor) -> Tensor:
+        # Processes split the views, not the batch, and so exchange no statistics.
+        total = images.new_zeros(len(images), learner.classes)
+        fused = images.shape == teacher.compiled_shape
+        images = images.contiguous()
+        for view in range(self.views)[learner.processes.share(self.views)]:
+            total += teacher.alone(self.augmentation(images, learner.random("view", view), fused))
+        teacher.passes["forwards"] += self.views
+        return learner.processes.sum(total) / self.views

@@ -1,0 +1,152 @@
+"""CoTTA's random views (Wang et al., 2022), made on the images' device.
+
+One draw serves a whole batch. Padding, the affine map, the crop and the flip are a single warp.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+BLUR_REACH = 2
+
+
+class Views:
+    """Colour changes in random order, a small affine map, blur, a flip and noise.
+
+    Args:
+        padding: What lies beyond the image's edge: "border" or "reflection".
+        blur_and_noise: Whether to end with Gaussian blur and noise.
+        flip: Whether half the views are mirrored. Turn it off for text and digits.
+    """
+
+    def __init__(
+        self,
+        padding: Literal["border", "reflection"] = "border",
+        blur_and_noise: bool = True,
+        flip: bool = True,
+    ) -> None:
+        self.padding = padding
+        self.blur_and_noise = blur_and_noise
+        self.flip = flip
+
+    def __call__(self, images: Tensor, random: np.random.Generator, fused: bool = False) -> Tensor:
+        """One view of a batch in [0, 1]. `fused` compiles the steps, for a shape that recurs."""
+        step = _compiled if fused else lambda function: function
+        order = random.permutation(len(COLOUR_CHANGES))
+        factors = [random.uniform(*bounds) for bounds in COLOUR_CHANGES.values()]
+        matrix = self._draw_matrix(random, *images.shape[2:])
+        drawn = torch.tensor([*factors, *matrix, random.uniform(0.001, 0.5)], dtype=images.dtype)
+        if images.is_cuda:
+            drawn = drawn.pin_memory().to(images.device, non_blocking=True)
+        images = images.contiguous()
+        changes = list(COLOUR_CHANGES)
+        for index in order:
+            images = step(changes[index])(images, drawn[index].clone())
+        margin = BLUR_REACH if self.blur_and_noise else 0
+        images = step(warp)(images, drawn[5:11].view(2, 3).clone(), margin, self.padding)
+        if not self.blur_and_noise:
+            return images
+        generator = torch.Generator(images.device).manual_seed(int(random.integers(2**63)))
+        shape = (*images.shape[:2], *(side - 2 * margin for side in images.shape[2:]))
+        noise = images.new_empty(shape).normal_(0, 0.005, generator=generator)
+        return blur(images, drawn[11]).add_(noise).clamp_(0, 1)
+
+    def _draw_matrix(self, random: np.random.Generator, height: int, width: int) -> list[float]:
+        angle, scale = random.uniform(-15, 15), random.uniform(0.9, 1.1)
+        shift = round(random.uniform(-width, width) / 8), round(random.uniform(-height, height) / 8)
+        return inverse_affine(angle, scale, shift, mirror=random.random() < 0.5 and self.flip)
+
+
+def inverse_affine(angle: float, scale: float, shift: tuple[int, int], mirror: bool) -> list[float]:
+    """The 2x3 matrix, row by row, from a view's pixel to the image's, both from the centre."""
+    cos, sin = math.cos(math.radians(angle)) / scale, math.sin(math.radians(angle)) / scale
+    right, down = shift
+    side = -1 if mirror else 1
+    return [side * cos, sin, -cos * right - sin * down, -side * sin, cos, sin * right - cos * down]
+
+
+def warp(images: Tensor, matrix: Tensor, margin: int, padding: str) -> Tensor:
+    """Resample bilinearly, onto a canvas that is `margin` pixels larger on each side."""
+    height, width = images.shape[2:]
+    rows, columns = (
+        torch.arange(-margin, side + margin, dtype=images.dtype, device=images.device)
+        - (side - 1) / 2
+        for side in (height, width)
+    )
+    pixels = columns[None, :, None] * matrix[:, 0] + rows[:, None, None] * matrix[:, 1] + matrix[:, 2]
+    across, down = pixels[..., 0] * (2 / max(width - 1, 1)), pixels[..., 1] * (2 / max(height - 1, 1))
+    grid = torch.stack([across, down], -1)
+    # As channels of a few tall images, the batch shares the work of locating each pixel.
+    stacks = math.gcd(len(images), 8)
+    stacked = images.reshape(stacks, -1, height, width)
+    warped = F.grid_sample(stacked, grid.expand(stacks, -1, -1, -1), "bilinear", padding, True)
+    return warped.view(*images.shape[:2], *grid.shape[:2])
+
+
+def blur(images: Tensor, sigma: Tensor) -> Tensor:
+    """A 5x5 Gaussian blur, which uses up the margin."""
+
+    def band(side: int) -> Tensor:
+        positions = torch.arange(side, dtype=images.dtype, device=images.device)
+        distance = positions - positions[BLUR_REACH:-BLUR_REACH, None]
+        # Taps too small to count would be denormal, which is slow on a CPU.
+        near = (distance.abs() <= BLUR_REACH) & (distance.abs() < 6 * sigma)
+        taps = torch.where(near, torch.exp(-0.5 * (distance / sigma) ** 2), 0)
+        return taps / taps.sum(1, keepdim=True)
+
+    return band(images.shape[2]) @ (images @ band(images.shape[3]).T)
+
+
+def _grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def brightness(images: Tensor, factor: Tensor) -> Tensor:
+    return (images * factor).clamp_(0, 1)
+
+
+def contrast(images: Tensor, factor: Tensor) -> Tensor:
+    return torch.addcmul(_grey(images.mean((2, 3), True)) * (1 - factor), images, factor).clamp_(0, 1)
+
+
+def saturation(images: Tensor, factor: Tensor) -> Tensor:
+    return torch.addcmul(_grey(images) * (1 - factor), images, factor).clamp_(0, 1)
+
+
+def hue(images: Tensor, turn: Tensor) -> Tensor:
+    """Turn HSV's hue by up to a sixth of the circle, without leaving RGB.
+
+    Against the hue, a channel follows a trapezoid between the pixel's least and greatest value.
+    """
+    low, high = images.amin(1, keepdim=True), images.amax(1, keepdim=True)
+    chroma = high - low
+    following, preceding = images.roll(-1, 1), images.roll(1, 1)
+    # The angle from each channel's own primary to the hue, in sixths of a circle, times the chroma.
+    angle = (following + preceding).sub_(images).sub_(2 * low - high)
+    angle = angle.copysign_(following - preceding).addcmul_(chroma, 6 * turn).abs_()
+    return (high + chroma).sub(angle).clamp_(low, high)
+
+
+def gamma(images: Tensor, power: Tensor) -> Tensor:
+    return images.clamp(min=1e-8).log_().mul_(power).exp_()
+
+
+COLOUR_CHANGES = {
+    brightness: (0.6, 1.4),
+    contrast: (0.7, 1.3),
+    saturation: (0.5, 1.5),
+    hue: (-0.06, 0.06),
+    gamma: (0.7, 1.3),
+}
+
+
+@cache
+def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return torch.compile(function, dynamic=False)
