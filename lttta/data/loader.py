@@ -1,0 +1,98 @@
+"""Turns the plan's steps into batches, in this process or ahead of it in workers."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from lttta.data.batch import Batch
+from lttta.data.images import Unreadable
+from lttta.data.plan import Plan
+from lttta.data.visits import Visit
+
+
+class Batches(Dataset):
+    """The stream's batches by index. `visits` are those of one pass."""
+
+    def __init__(self, plan: Plan, visits: Sequence[Visit], size: tuple[int, int]) -> None:
+        self.plan, self.visits, self.size = plan, visits, size
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def __getitem__(self, index: int) -> Batch:
+        step = self.plan[index]
+        count = len(step.segments)
+        images, labels = np.empty((count, 3, *self.size), np.uint8), np.empty(count, np.int64)
+        paths, reasons = [""] * count, {}
+        for segment in np.unique(step.segments):
+            visit = self.visits[segment % len(self.visits)]
+            places = np.flatnonzero(step.segments == segment).tolist()
+            rows = visit.rows[step.positions[places]].tolist()
+            labels[places] = visit.pool.labels[rows]
+            for place, row, pixels in zip(places, rows, visit.pool.read(rows), strict=True):
+                paths[place] = visit.pool.path(row)
+                if isinstance(pixels, Unreadable):
+                    reasons[place] = str(pixels)
+                else:
+                    images[place] = pixels.transpose(2, 0, 1)
+        kept = [place for place in range(count) if place not in reasons]
+        return Batch(
+            images=torch.from_numpy(images[kept] if reasons else images),
+            labels=torch.from_numpy(labels[kept]),
+            segments=step.segments[kept].tolist(),
+            index=index,
+            new_domain=step.new_domain,
+            finished=step.finished,
+            paths=[paths[place] for place in kept],
+            skipped=[(paths[place], reasons[place]) for place in sorted(reasons)],
+        )
+
+
+class Loader:
+    """Not itself a DataLoader, which Lightning would share out among processes, with padding."""
+
+    def __init__(self, batches: Batches, start: int, workers: int, pin_memory: bool) -> None:
+        self.batches, self.start = batches, start
+        self.workers, self.pin_memory = workers, pin_memory
+
+    def __len__(self) -> int:
+        return len(self.batches) - self.start
+
+    def __iter__(self) -> Iterator[Batch]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            loader = DataLoader(
+                self.batches,
+                batch_size=None,
+                sampler=range(self.start, len(self.batches)),
+                num_workers=min(self.workers, len(self)),
+                pin_memory=self.pin_memory,
+                worker_init_fn=_leave_signals_to_parent,
+                generator=torch.Generator(),  # Otherwise it draws from the global one.
+            )
+            batches = iter(loader)
+        yield from batches
+
+
+def _leave_signals_to_parent(worker: int) -> None:
+    """Ctrl-C and schedulers signal every process, but the parent needs time to save its state."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":
+        # Not simply ignored: the parent ends its workers with SIGTERM, and waits for them.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_exit_when_parent_asks, daemon=True).start()
+    elif sys.platform != "win32":
+        os.setpgid(0, 0)
+
+
+def _exit_when_parent_asks() -> None:
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        pass
+    os._exit(0)
