@@ -1,0 +1,50 @@
+"""`lttta report`: the papers' tables, from runs' results files."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from lttta.errors import InputError
+from lttta.report import formats, terminal
+from lttta.report.runs import load_runs
+from lttta.report.tables import build_report
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="lttta report",
+        description="Compare runs. Those that differ only in seed and domain order are averaged.",
+    )
+    parser.add_argument(
+        "runs",
+        nargs="+",
+        type=Path,
+        metavar="RUN",
+        help="a run's folder, its results.json, or a folder that holds many runs",
+    )
+    parser.add_argument(
+        "--output", type=Path, metavar="DIR", help="write report.md, .csv, .tex and .html there"
+    )
+    parser.add_argument(
+        "--details", action="store_true", help="print each stream's tables, however many streams"
+    )
+    args = parser.parse_args(argv)
+    return report(args.runs, args.output, args.details)
+
+
+def report(paths: Sequence[Path], output: Path | None, details: bool = False) -> int:
+    """Print the report and write its files. The exit code is 2 if a file had to be left out."""
+    runs, unreadable = load_runs(paths)
+    if not runs:
+        raise InputError("\n".join(["There is no run to report.", *unreadable]))
+    built = build_report(runs, unreadable)
+    terminal.show(built, details)
+    if output is not None:
+        try:
+            formats.write_all(built, output)
+        except OSError as error:
+            raise InputError(
+                f"Cannot write the report to {output}: {error}. Choose another --output."
+            ) from error
+        print(f"Wrote {output / 'report.html'}, .md, .csv and .tex")
+    return 2 if unreadable else 0
