@@ -1,15 +1,14 @@
 """CIFAR-10-C, CIFAR-100-C, ImageNet-C and ImageNet-3DCC in their official layouts, and digits."""
 
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from lttta.data import digits
 from lttta.data.catalog import Catalog, fixed_shuffle
-from lttta.data.classes import Classes, imagenet_wnids
-from lttta.data.images import Geometry
+from lttta.data.classes import Classes, imagenet_wnids, robustbench_file
+from lttta.data.images import Geometry, Unreadable, read_size
 from lttta.data.listing import label_folders, list_images, natural_key
 from lttta.data.manifest import read_text
 from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS
@@ -145,7 +144,7 @@ class ImageNet(_Stored):
     ) -> None:
         super().__init__(name, root, clean_root)
         self.domains = CORRUPTIONS if name == "imagenetc" else CORRUPTIONS_3D
-        published = _read_list(robustbench_list())
+        published = _read_list(robustbench_file("imagenet_test_image_ids.txt"))
         names = _read_list(image_list) if image_list else published
         self.published_list = names == published
         self.names = Names(names)
@@ -185,13 +184,12 @@ class ImageNet(_Stored):
                 f"{pool.file(absent[0])}. Extract the archives again, or list the images that you "
                 f"have with --data.image_list {own if own.exists() else 'FILE'}."
             )
-
-
-def robustbench_list() -> Path:
-    """The 5,000 images of the papers. Found without importing robustbench, which is slow."""
-    spec = find_spec("robustbench")
-    assert spec is not None and spec.origin is not None
-    return Path(spec.origin).parent / "helper_files" / "imagenet_test_image_ids.txt"
+        try:
+            size = read_size(Path(pool.file(rows[0])))
+        except Unreadable as error:
+            raise self.missing(f"{pool.file(rows[0])} cannot be read ({error})") from error
+        if self.name == "imagenetc" and pool.prefix and size != (224, 224):
+            self.kind = "stand-in"
 
 
 def _read_list(path: Path) -> list[str]:

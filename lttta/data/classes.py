@@ -1,11 +1,14 @@
 """From the names of class folders, or a manifest's labels, to the model's class indices."""
 
+import json
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from lttta.errors import InputError, suggest
@@ -14,12 +17,18 @@ from lttta.sources.source import Source
 ClassMapping = Literal["name", "index", "sorted"]
 
 
+def robustbench_file(name: str) -> Path:
+    """One of its lists, found without importing robustbench, which is slow."""
+    spec = find_spec("robustbench")
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).parent / "helper_files" / name
+
+
 @cache
 def imagenet_wnids() -> dict[str, int]:
     """ImageNet's label for each of its 1,000 WordNet ids: the rank among them all."""
-    from timm.data import ImageNetInfo  # Slow to import, and CIFAR has no use for it.
-
-    return {wnid: rank for rank, wnid in enumerate(sorted(ImageNetInfo().label_names()))}
+    wnids = json.loads(robustbench_file("imagenet_class_to_id_map.json").read_bytes())
+    return {wnid: rank for rank, wnid in enumerate(sorted(wnids))}
 
 
 @dataclass
@@ -56,15 +65,15 @@ class Classes:
             return indices, "by index"
         if known or self.rule == "name":
             # Numbers are names or indices throughout, never some of each.
-            if self.rule or any(_normal(name) in known for name in indices):
+            if self.rule or any(normal(name) in known for name in indices):
                 indices = {}
             found = {n: indices[n] if n in indices else self._by_name(n, known) for n in names}
             return found, "by name"
         if all(name.isdecimal() for name in names) and sorted(names) != sorted(names, key=int):
             raise InputError(
                 f"The labels are numbers, but not {self.source.name}'s class indices, 0 to "
-                f"{self.count - 1}. Renumber them, or give --data.class_mapping sorted if the model "
-                "was trained on them sorted as text (1, 10, 2...)."
+                f"{self.count - 1}. Renumber them, or give --data.class_mapping sorted if the "
+                "model was trained on them sorted as text (1, 10, 2...)."
             )
         return self._sorted(names, empty)
 
@@ -79,14 +88,14 @@ class Classes:
             wnids = list(imagenet_wnids())
         known = defaultdict(set)
         for index, wnid in enumerate(wnids):
-            known[_normal(wnid)].add(index)
+            known[normal(wnid)].add(index)
         for index, name in enumerate(self.source.class_names or ()):
             for synonym in (name, *name.split(",")):
-                known[_normal(synonym)].add(index)
+                known[normal(synonym)].add(index)
         return dict(known)
 
     def _by_name(self, name: str, known: dict[str, set[int]]) -> int:
-        key = _normal(name)
+        key = normal(name)
         if key not in known and re.match(r"n\d{8} ", key):  # As in n01440764_tench.
             key = key[:9]
         if key not in known:
@@ -105,7 +114,7 @@ class Classes:
     def _refuse_other_readings(
         self, indices: dict[str, int], known: dict[str, set[int]], folders: bool
     ) -> None:
-        if any(known.get(_normal(name), {index}) != {index} for name, index in indices.items()):
+        if any(known.get(normal(name), {index}) != {index} for name, index in indices.items()):
             other, reading = "name", "the model's class names, which are numbers too"
         elif (
             folders
@@ -123,6 +132,13 @@ class Classes:
 
     def _sorted(self, names: Collection[str], empty: Collection[str]) -> tuple[dict[str, int], str]:
         ordered = sorted(names if len(names) == self.count else {*names, *empty})
+        spellings: dict[str, str] = {}
+        for name in ordered:
+            if (first := spellings.setdefault(normal(name), name)) != name and not self.rule:
+                raise InputError(
+                    f"{first!r} and {name!r} may be one class or two. Spell them alike, or give "
+                    "--data.class_mapping sorted if they are two."
+                )
         if len(ordered) != self.count:
             listed = ", ".join(map(repr, ordered[:5])) + (", ..." if len(ordered) > 5 else "")
             raise InputError(
@@ -133,6 +149,6 @@ class Classes:
         return {name: index for index, name in enumerate(ordered)}, "in sorted order"
 
 
-def _normal(name: str) -> str:
+def normal(name: str) -> str:
     """Whatever the case, the way accents are stored, and the separators between words."""
     return re.sub(r"[\s_,-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

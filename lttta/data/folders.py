@@ -13,7 +13,7 @@ from lttta.data.corruptions import CORRUPTIONS, CorruptedPool
 from lttta.data.images import Geometry, Unreadable, read_size
 from lttta.data.listing import Layout, label_folders, list_images
 from lttta.data.manifest import read_manifest
-from lttta.data.pools import FilePool, Names, Pool
+from lttta.data.pools import FilePool, Names, Pool, writable
 from lttta.errors import InputError, suggest
 from lttta.sources.source import Source
 
@@ -104,7 +104,7 @@ class Folder(Catalog):
     ) -> dict[str, FilePool]:
         members = defaultdict(list)
         for row, domain in enumerate(domains):
-            members[domain].append(row)
+            members[writable(domain)].append(row)
         return {
             domain: FilePool(root, Names(names[row] for row in rows), labels[rows], self.geometry)
             for domain, rows in members.items()

@@ -7,13 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lttta.sources.source import Source
 
 MOST_PIXELS = 100_000_000
 # Listed, because Pillow would hand a PostScript file to an outside program.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+# By EXIF orientation. Pillow's exif_transpose also rewrites the EXIF, which odd tags make fail.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _OVERSIZED = f"larger than {MOST_PIXELS // 10**6} megapixels"
 
 
@@ -71,7 +81,9 @@ class Geometry:
 def read_image(path: Path) -> Image.Image:
     """Upright RGB. Transparent parts are white, and an animation gives its first frame."""
     with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        if (orientation := _orientation(image)) in _UPRIGHT:
+            image = image.transpose(_UPRIGHT[orientation])
         if image.mode.startswith(("I", "F")):
             return _to_eight_bits(image).convert("RGB")
         if image.has_transparency_data:
@@ -83,9 +95,12 @@ def read_image(path: Path) -> Image.Image:
 def read_size(path: Path) -> tuple[int, int]:
     """Height and width when upright."""
     with _opened(path) as image:
-        # Pillow reports a TIFF's size upright already.
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-        return image.size if turned else (image.height, image.width)
+        return image.size if _orientation(image) in (5, 6, 7, 8) else (image.height, image.width)
+
+
+def _orientation(image: Image.Image) -> int:
+    """1 for a TIFF, which Pillow turns upright itself."""
+    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 @contextmanager

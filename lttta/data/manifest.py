@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from charset_normalizer import from_bytes
 
+from lttta.data.classes import normal
 from lttta.errors import InputError
 
 COLUMNS = {
@@ -47,6 +48,7 @@ def read_manifest(path: Path, labelled: bool) -> Iterator[Entry]:
     lines = islice(io.StringIO(text, newline=None), above + 1, None)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     count = 0
+    domains: dict[str, str] = {}  # "Night" and "night" are one, under the first spelling.
     try:
         for row in rows:
             cells = [cell.strip() for cell in row]
@@ -61,15 +63,22 @@ def read_manifest(path: Path, labelled: bool) -> Iterator[Entry]:
             values = {name: cells[i] if i < len(cells) else "" for name, i in columns.items()}
             if blank := [name for name, value in values.items() if not value]:
                 raise InputError(f"{where} has no {blank[0]}. Fill it in, or remove the row.")
-            # Spreadsheets and pandas write the index 3 as 3.0.
-            label = re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", values.get("label", ""))
-            domain = unicodedata.normalize("NFC", values.get("domain", ""))
+            label, domain = _whole(values.get("label", "")), values.get("domain", "")
+            domain = domains.setdefault(normal(domain), unicodedata.normalize("NFC", domain))
             yield Entry(_locate(path.parent, values["path"], where), label, domain)
             count += 1
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from error
     if not count:
         raise InputError(f"{path} lists no images. Add one row for each, under the header.")
+
+
+def _whole(label: str) -> str:
+    """Spreadsheets, pandas and NumPy write the index 3 as 3.0, 3,00 or 3.0e+00."""
+    if re.fullmatch(r"\d{1,9}([.,]0{1,2}|(\.\d+)?[eE]\+0?\d)", label):
+        number = float(label.replace(",", "."))
+        return str(int(number)) if number.is_integer() else label
+    return label
 
 
 def _heading(cell: str) -> str:

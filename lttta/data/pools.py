@@ -11,6 +11,11 @@ from PIL import Image
 from lttta.data.images import Geometry, Unreadable, read_image
 
 
+def writable(name: str) -> str:
+    """A file's name with escapes for bytes that are not UTF-8, which no results file could hold."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
 class Names:
     """Paths packed into one buffer: small, and not copied page by page into forked workers."""
 
@@ -90,8 +95,7 @@ class FilePool(Pool):
             return 0
 
     def path(self, row: int) -> str:
-        # A name that is not valid UTF-8 could not be written to a results file.
-        return os.fsencode(self.prefix + self.names[row]).decode(errors="backslashreplace")
+        return writable(self.prefix + self.names[row])
 
     def identify(self, rows: np.ndarray) -> Iterator[bytes]:
         return (b"%s\0%d\0" % (os.fsencode(self.names[row]), self.size(row)) for row in rows)

@@ -189,7 +189,10 @@ class StreamData(LightningDataModule):
             f"order: {order}" + (f"; {self.skip:,} of each domain left out" if self.skip else ""),
             f"Size: {catalog.geometry}",
         ]
-        return "\n".join([*lines, *catalog.notes])
+        return "\n".join(
+            "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+            for line in (*lines, *catalog.notes)
+        )
 
     def protocol(self) -> dict[str, Any]:
         """All about the data that decides whether two runs compare. It holds no paths."""
