@@ -44,8 +44,16 @@ class Health(StepCallback):
     def after_step(self, learner: Learner) -> None:
         predicted = learner.logits.argmax(1).cpu()
         self._add(len(predicted), predicted=self._histogram(predicted))
-        if self.every and learner.steps % self.every == FIRST_PROBE % self.every:
+        if self.every and self._due(learner):
             self.probe(learner)
+
+    def conclude(self, learner: Learner) -> None:
+        """Probe the stream's last batch too, so that even a short run ends with every sign."""
+        if self.every and not self._due(learner):
+            self.probe(learner)
+
+    def _due(self, learner: Learner) -> bool:
+        return learner.steps % self.every == FIRST_PROBE % self.every
 
     @torch.no_grad()
     def probe(self, learner: Learner) -> None:
@@ -64,7 +72,9 @@ class Health(StepCallback):
             confidence=confidence.sum(),
         )
         own, reference = self.sums["probed"], self.sums["frozen"]
-        narrowed = _diversity(own) < max(1.3, _diversity(reference) / 4) < _diversity(reference) / 1.5
+        narrowed = (
+            _diversity(own) < max(1.3, _diversity(reference) / 4) < _diversity(reference) / 1.5
+        )
         if narrowed and own.sum() >= 16 and len(learner.weights) and self.collapsed_at is None:
             self.collapsed_at = learner.steps
 

@@ -202,7 +202,9 @@ class Learner:
 
     def _start_from(self, values: Mapping[str, Tensor], required: Set[str] = frozenset()) -> None:
         own = self.network.model.state_dict()
-        misfits = [name for name in values if name not in own or own[name].shape != values[name].shape]
+        misfits = [
+            name for name in values if name not in own or own[name].shape != values[name].shape
+        ]
         if wrong := misfits or sorted(required - set(values)):
             raise InputError(
                 f"--model.fitted does not match this method at {wrong[0]}. Run {COMMAND} again."

@@ -53,7 +53,9 @@ class Adaptation(LightningModule):
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
         self.labelled = True
         self.recorders: list[Callback] = []
-        self.source: Source = load_source(source, weights, benchmark, mean, std, input_size, classes)
+        self.source: Source = load_source(
+            source, weights, benchmark, mean, std, input_size, classes
+        )
         # Not a submodule: Lightning would move it between devices, and undo its shared storage.
         self.learner: Learner | None = None
 

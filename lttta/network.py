@@ -40,6 +40,7 @@ class Network(nn.Module):
         self.bf16 = precision == "bf16-mixed"
         self.dtype = torch.float64 if precision == "64-true" else torch.float32
         self.device = device
+        self.image_size = image_size
         self.passes: Counter[str] = Counter()
         self.compiled_shape: tuple[int, ...] | None = None
         for name, values in (("mean", source.mean), ("std", source.std)):

@@ -45,7 +45,9 @@ def choose(model: nn.Module, added: set[str], trainable: Trainable, freeze_top: 
 
 def _top_stage(names: list[str]) -> set[str]:
     """A ResNet's fourth stage, or a ViT's last quarter and final norm, which SAR leaves alone."""
-    blocks = {name: int(found[1]) for name in names if (found := re.match(r"blocks\.(\d+)\.", name))}
+    blocks = {
+        name: int(found[1]) for name in names if (found := re.match(r"blocks\.(\d+)\.", name))
+    }
     if blocks and any(".attn." in name for name in blocks):
         depth = max(blocks.values()) + 1
         last = {name for name, block in blocks.items() if block >= depth - depth // 4}

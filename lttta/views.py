@@ -79,8 +79,13 @@ def warp(images: Tensor, matrix: Tensor, margin: int, padding: str) -> Tensor:
         - (side - 1) / 2
         for side in (height, width)
     )
-    pixels = columns[None, :, None] * matrix[:, 0] + rows[:, None, None] * matrix[:, 1] + matrix[:, 2]
-    across, down = pixels[..., 0] * (2 / max(width - 1, 1)), pixels[..., 1] * (2 / max(height - 1, 1))
+    pixels = (
+        columns[None, :, None] * matrix[:, 0] + rows[:, None, None] * matrix[:, 1] + matrix[:, 2]
+    )
+    across, down = (
+        pixels[..., 0] * (2 / max(width - 1, 1)),
+        pixels[..., 1] * (2 / max(height - 1, 1)),
+    )
     grid = torch.stack([across, down], -1)
     # As channels of a few tall images, the batch shares the work of locating each pixel.
     stacks = math.gcd(len(images), 8)
@@ -113,7 +118,9 @@ def brightness(images: Tensor, factor: Tensor) -> Tensor:
 
 
 def contrast(images: Tensor, factor: Tensor) -> Tensor:
-    return torch.addcmul(_grey(images.mean((2, 3), True)) * (1 - factor), images, factor).clamp_(0, 1)
+    return torch.addcmul(_grey(images.mean((2, 3), True)) * (1 - factor), images, factor).clamp_(
+        0, 1
+    )
 
 
 def saturation(images: Tensor, factor: Tensor) -> Tensor:

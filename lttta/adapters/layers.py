@@ -32,7 +32,9 @@ class ConvAdapter(nn.Module):
         weight, groups = self.group.weight, self.group.groups
         channels, size = weight.shape[:2]
         own_group = torch.eye(groups, dtype=weight.dtype, device=weight.device)
-        blocks = weight.view(groups, size, 1, size, 3, 3) * own_group.view(groups, 1, groups, 1, 1, 1)
+        blocks = weight.view(groups, size, 1, size, 3, 3) * own_group.view(
+            groups, 1, groups, 1, 1, 1
+        )
         weight = blocks.reshape(channels, channels, 3, 3) + F.pad(self.point.weight, (1, 1, 1, 1))
         return weight, self.group.bias + self.point.bias
 

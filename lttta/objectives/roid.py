@@ -47,7 +47,9 @@ class Roid(Objective):
             self.recent.lerp_(frequencies, 0.1)
             view = self.augmentation(images[selected], learner.random("view"))
         chosen = logits[selected]
-        losses = soft_likelihood_ratio(chosen) + symmetric_cross_entropy(chosen, learner.network(view))
+        losses = soft_likelihood_ratio(chosen) + symmetric_cross_entropy(
+            chosen, learner.network(view)
+        )
         loss = (weights[selected] * losses).sum() / learner.batch_size
         return Outcome(_corrected(logits, frequencies) if self.correct_prior else logits, [loss])
 

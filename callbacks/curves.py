@@ -1,0 +1,56 @@
+"""TensorBoard's curves, with one step for each batch of the stream."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+
+from lttta.callbacks.metrics import DomainMetrics
+from lttta.data.batch import Batch
+
+
+class Curves(Callback):
+    """Logs to the run's folder, and to the trainer's own loggers too."""
+
+    def __init__(self, folder: Path, metrics: DomainMetrics | None, start: int) -> None:
+        self.metrics = metrics
+        # Purging hides the steps that a killed run logged after its last save.
+        self.logger = TensorBoardLogger(
+            folder, name="", version="", default_hp_metric=False, purge_step=start
+        )
+
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
+    ) -> None:
+        learner, metrics = pl_module.learner, self.metrics
+        values: dict[str, float] = {}
+        if len(outputs):
+            health = {**pl_module.method.health.signs(), **learner.events}
+            values["stream/confidence"] = float(outputs.softmax(1).amax(1).mean())
+            values |= {
+                f"adaptation/{name}": float(value) for name, value in learner.signals.items()
+            }
+            values |= {f"health/{name}": value for name, value in health.items()}
+        if metrics is not None and metrics.batch_error is not None:
+            values["stream/error"] = metrics.batch_error
+            values["stream/running_error"] = 100 * metrics.errors / metrics.seen
+        for segment in batch.finished:
+            if metrics is not None and (domain := metrics.domains.get(segment)):
+                for score in ("error", "nll", "brier", "ece"):
+                    values[f"domain/{score}"] = domain[score]
+                    values[f"domain_{score}/{domain['name']}"] = domain[score]
+        for logger in (self.logger, *trainer.loggers):
+            logger.log_metrics(values, step=batch.index)
+
+    def flush(self) -> None:
+        self.logger.experiment.flush()
+
+    def log_summary(self, results: dict[str, Any], step: int) -> None:
+        protocol = {key: value for key, value in results["protocol"].items() if key != "versions"}
+        means = {f"mean/{name}": mean for name, mean in results["mean"].items() if mean is not None}
+        speed = {"cost/images_per_second": results["cost"]["images_per_second"]}
+        self.logger.log_hyperparams(protocol, means | speed, step=step)
+
+    def close(self) -> None:
+        self.logger.experiment.close()

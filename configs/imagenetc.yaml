@@ -1,0 +1,8 @@
+# FEATHER on ImageNet-C with torchvision's first ResNet-50 weights, as in the paper.
+method: feather
+model:
+  source: timm:resnet50.tv_in1k
+data:
+  benchmark: imagenetc
+  severity: 5
+  batch_size: 64

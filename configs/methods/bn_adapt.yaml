@@ -1,0 +1,4 @@
+paper: Schneider et al., 2020
+extends: source
+model:
+  statistics: {class_path: BatchStatistics}

@@ -1,0 +1,4 @@
+paper: The frozen model
+forwards: 1
+backwards: 0
+model: {}

@@ -1,0 +1,9 @@
+paper: Wang et al., 2021
+extends: bn_adapt
+backwards: 1
+model:
+  trainable: norms
+  objective: {class_path: Entropy}
+  optimizer: {class_path: torch.optim.Adam, init_args: {lr: 1.0e-3}}
+imagenetc:
+  optimizer: {class_path: torch.optim.SGD, init_args: {lr: 2.5e-4, momentum: 0.9, nesterov: true}}

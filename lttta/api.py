@@ -1,0 +1,166 @@
+"""Adaptation from plain Python, with no Trainer."""
+
+import copy
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lttta import parts, presets, state
+from lttta.errors import InputError
+from lttta.learner import Learner
+from lttta.precision import check_precision, default_precision
+from lttta.sources import Source
+
+LAYOUT = "a tensor shaped (images, 3, height, width)"
+
+
+class AdaptedModel:
+    """Predicts a batch and learns from it, each time it is called. Made by `adapt`."""
+
+    def __init__(self, source: Source, settings: presets.Settings, **options: Any) -> None:
+        self._source, self._options = source, options
+        self._method = parts.build(settings)
+        # Built from the first batch, whose size and resolution it needs.
+        self._learner: Learner | None = None
+
+    def __call__(self, images: Tensor, new_domain: bool = False) -> Tensor:
+        """The logits for RGB images, as uint8 or in [0, 1].
+
+        Only a method that resets per domain, such as tent_online, looks at `new_domain`.
+        """
+        _check_images(images)
+        learner = self._built((images.shape[2], images.shape[3]), len(images))
+        with torch.inference_mode(False), torch.no_grad():
+            for callback in self._method.callbacks:
+                callback.before_step(learner, new_domain)
+            logits = learner.step(images.to(learner.network.device))
+            for callback in self._method.callbacks:
+                callback.after_step(learner)
+            return logits.to(images.device, copy=True)
+
+    def reset(self) -> None:
+        """Forget the stream."""
+        if self._learner is not None:
+            self._learner.reset()
+
+    def health(self) -> dict[str, float]:
+        """Signs of health that need no labels, and how often each reset or fallback happened."""
+        return {**self._method.health.signs(), **self._learner.events} if self._learner else {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that the stream has changed. It holds no frozen weights."""
+        if self._learner is None:
+            return {"format": state.FORMAT}
+        return copy.deepcopy(state.capture(self._learner))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Carry on from a `state_dict()`, or from the contents of a run's state.pt."""
+        state.check(state_dict, "This state")
+        if "learner" not in state_dict:
+            self.reset()
+            return
+        with torch.inference_mode(False), torch.no_grad():
+            state.restore(
+                self._built(state_dict["image_size"], state_dict["batch_size"]), state_dict
+            )
+
+    @torch.inference_mode(False)
+    def _built(self, image_size: tuple[int, int], batch_size: int) -> Learner:
+        if self._learner is None:
+            options = {**self._options, "batch_size": self._options["batch_size"] or batch_size}
+            # A copy, so that a refusal leaves a model with which to try again.
+            source = copy.deepcopy(self._source)
+            self._learner = Learner(source, self._method, image_size, **options)
+            self._source = source
+        return self._learner
+
+
+@torch.inference_mode(False)
+def adapt(
+    model: nn.Module,
+    method: str = presets.DEFAULT_METHOD,
+    *,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    benchmark: str | None = None,
+    fitted: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    batch_size: int | None = None,
+    precision: str | None = None,
+    seed: int = 0,
+    compile: bool = False,
+) -> AdaptedModel:
+    """Wrap a copy of a classifier, on its own device, so that it adapts to what it is shown.
+
+    Args:
+        model: Returns logits. It is left as it was.
+        method: A preset: see `lttta methods`.
+        mean: The model's normalization. A timm model's is read from its own config.
+        std: Likewise.
+        benchmark: Use that benchmark's hyperparameters, not ones chosen for the model.
+        fitted: The folder that `lttta fit` made, for methods that need one.
+        overrides: Settings by their names after `--model.`, such as {"optimizer.lr": 1e-4}.
+        batch_size: The usual batch size. By default the first batch's.
+        precision: "32-true", "bf16-mixed" or "64-true". By default as on the command line.
+        seed: Decides the random views and masks.
+        compile: Use torch.compile for batches of the usual size.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"adapt takes a torch.nn.Module, not a {type(model).__name__}.")
+    profiles = presets.benchmark_profiles(benchmark) if benchmark else parts.profiles_for(model)
+    settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
+    settings = parts.override(settings, overrides or {})
+    timm_config = getattr(model, "pretrained_cfg", {})
+    mean = timm_config.get("mean") if mean is None else mean
+    std = timm_config.get("std") if std is None else std
+    like = next(model.parameters(), torch.zeros(()))
+    precision = precision or (
+        "64-true" if like.dtype == torch.float64 else default_precision(like.device.type)
+    )
+    check_precision(precision)
+    source = Source(copy.deepcopy(model).eval(), type(model).__name__, mean, std)
+    options = {"batch_size": batch_size, "precision": precision, "seed": seed, "compile": compile}
+    return AdaptedModel(source, settings, device=like.device, **options)
+
+
+def confidence_gate(
+    model: nn.Module,
+    images: Tensor,
+    *,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+) -> float:
+    """A mean teacher's `objective.gate` for this model, from a batch of source images.
+
+    It is CoTTA's rule: the 5% quantile of the model's confidence on them, less 0.05.
+    """
+    confidence = adapt(model, "source", mean=mean, std=std)(images).softmax(1).amax(1)
+    return max(0.0, float(confidence.quantile(0.05)) - 0.05)
+
+
+def _check_images(images: Tensor) -> None:
+    if not isinstance(images, Tensor):
+        raise InputError(f"Pass {LAYOUT}, not a {type(images).__name__}.")
+    if images.ndim != 4 or images.shape[1] != 3 or not images.numel():
+        hint = "images[None]" if images.ndim == 3 else "images.permute(0, 3, 1, 2)"
+        raise InputError(f"Pass {LAYOUT}, not {tuple(images.shape)}. Perhaps {hint}?")
+    if images.dtype == torch.uint8:
+        return
+    if not images.is_floating_point():
+        raise InputError(f"Pass uint8 images, or floats in [0, 1], not {images.dtype}.")
+    low, high = (float(end) for end in images.detach().aminmax())
+    if not math.isfinite(low + high):
+        raise InputError(
+            "The batch holds NaN or infinite pixels, and was not used. Drop those images."
+        )
+    # Bicubic resizing overshoots a little.
+    if low < -0.25 or high > 1.25:
+        raise InputError(
+            f"Pixels must lie in [0, 1], not [{low:.3g}, {high:.3g}]. Divide by 255, or leave out "
+            "your normalization and give adapt() its mean and std."
+        )

@@ -1,0 +1,59 @@
+"""From a method's settings, as plain data, to its parts."""
+
+import argparse
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace
+from torch import nn
+
+from lttta import presets
+from lttta.errors import InputError
+from lttta.method import Method
+from lttta.presets import Settings
+
+PART_NAMES = tuple(field.name for field in fields(Method))
+# These change no prediction, or are recorded by their content.
+_NOT_COMPARED = ("fitted", "health_every")
+
+
+def profiles_for(model: nn.Module) -> list[str]:
+    """The preset sections that suit a model, judged by its last layer's width."""
+    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    return presets.model_profiles(len(layers[-1].weight) if layers else 0)
+
+
+def build(settings: Settings) -> Method:
+    parser, parsed = _parse(settings)
+    return parser.instantiate(parsed).model
+
+
+def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
+    """Apply values that are named as the `--model.*` flags are."""
+    flags = [
+        f"--model.{name}={value if isinstance(value, str) else yaml.safe_dump(value)}"
+        for name, value in overrides.items()
+    ]
+    parser, parsed = _parse(settings, flags)
+    return json.loads(parser.dump(parsed, format="json", skip_unset=False))["model"]
+
+
+def spelled_out(settings: Settings) -> Settings:
+    """The parts with every default and full class path, so that equal methods compare equal."""
+    complete = override({name: settings[name] for name in PART_NAMES if name in settings}, {})
+    return {name: part for name, part in complete.items() if name not in _NOT_COMPARED}
+
+
+def _parse(settings: Settings, flags: Sequence[str] = ()) -> tuple[ArgumentParser, Namespace]:
+    parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
+    parser.add_argument("--config", action="config")
+    parser.add_class_arguments(Method, "model")
+    try:
+        return parser, parser.parse_args(
+            [f"--config={yaml.safe_dump({'model': settings})}", *flags]
+        )
+    except argparse.ArgumentError as error:
+        raise InputError(f"{error}\nThe parts are: {', '.join(PART_NAMES)}.") from error

@@ -1,0 +1,67 @@
+"""The methods in configs/methods, each a YAML file of parts.
+
+A file's `model` builds on the preset that it `extends`. Sections named after a profile then
+override it, from the most general to the most particular.
+"""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from lttta.errors import InputError, suggest
+
+Settings = dict[str, Any]
+
+DEFAULT_METHOD = "auto"
+_FOLDER = files("lttta.configs") / "methods"
+_PROFILES = {"imagenet3dcc": ["imagenetc", "imagenet3dcc"], "digits": ["cifar10c", "digits"]}
+
+
+def names() -> list[str]:
+    paths = (path.name for path in _FOLDER.iterdir())
+    return sorted(name.removesuffix(".yaml") for name in paths if name.endswith(".yaml"))
+
+
+def load(name: str, profiles: Sequence[str] = ()) -> Settings:
+    """A preset's facts, with its parts for those profiles under "model"."""
+    if name not in names():
+        raise InputError(f"There is no method {name!r}. {suggest(name, names())}")
+    own = yaml.safe_load((_FOLDER / f"{name}.yaml").read_text(encoding="utf-8"))
+    inherited = load(own["extends"], profiles) if "extends" in own else {"model": {}}
+    model = inherited["model"]
+    for section in ("model", *profiles):
+        model = merge(model, own.get(section, {}))
+    return {**inherited, **own, "model": model}
+
+
+def needs_source_data(name: str) -> bool:
+    return "source_data" in load(name)
+
+
+def benchmark_profiles(benchmark: str) -> list[str]:
+    return _PROFILES.get(benchmark, [benchmark])
+
+
+def model_profiles(classes: int) -> list[str]:
+    """Outside a benchmark, the settings of the one whose class count is nearest."""
+    nearest = "cifar10c" if classes <= 30 else "cifar100c" if classes <= 300 else "imagenetc"
+    return [nearest, "own_model"]
+
+
+def merge(base: Settings, changes: Settings) -> Settings:
+    """Merge deeply, except that a part of another class drops the old part's arguments."""
+    merged = dict(base)
+    for key, change in changes.items():
+        old = merged.get(key)
+        if isinstance(old, dict) and isinstance(change, dict) and _same_class(old, change):
+            change = merge(old, change)
+        merged[key] = change
+    return merged
+
+
+def _same_class(old: Settings, new: Settings) -> bool:
+    # A class may be named in full or by its last word.
+    old_class, new_class = (part.get("class_path", "").split(".")[-1] for part in (old, new))
+    return new_class in ("", old_class)

@@ -1,0 +1,88 @@
+"""Saved states: what a learner has become, and which model and method it belongs to."""
+
+import io
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lttta.errors import InputError
+from lttta.files import atomic
+from lttta.learner import Learner
+
+FORMAT = 1
+FILE = "state.pt"
+_SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
+
+
+def capture(learner: Learner) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "identity": _identity(learner),
+        "image_size": learner.image_size,
+        "batch_size": learner.batch_size,
+        "learner": learner.state_dict(),
+    }
+
+
+def restore(learner: Learner, state: Mapping[str, Any]) -> None:
+    """Load a state, or refuse it and leave the learner as it was."""
+    for key, own in _identity(learner).items():
+        if state["identity"][key] != own:
+            raise InputError(
+                f"The saved state does not fit: it was made with other {key}. Use the model and "
+                "method that made it, or start afresh."
+            )
+    learner.load_state_dict(state["learner"])
+
+
+def check(state: Any, name: str) -> None:
+    if not isinstance(state, Mapping) or "format" not in state:
+        raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {FILE}.")
+    if state["format"] != FORMAT:
+        raise InputError(
+            f"{name} has format {state['format']}, and this version reads {FORMAT}. Upgrade lttta."
+        )
+
+
+def write(state: Mapping[str, Any], folder: Path) -> None:
+    # Through memory, since torch's own writer hides a full disk behind a RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    with atomic(folder / FILE) as path:
+        path.write_bytes(buffer.getbuffer())
+
+
+def read(path: Path) -> dict[str, Any]:
+    """Read a state file, or the one in a run's folder, without running any code from it."""
+    path = path / FILE if path.is_dir() else path
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        KeyError,
+        IndexError,
+        ValueError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise InputError(
+            f"{path} is missing, cut short or damaged. Restore it from a copy, or start a new run "
+            "with --config and that run's config.yaml."
+        ) from error
+    check(state, str(path))
+    return state
+
+
+def _identity(learner: Learner) -> dict[str, Any]:
+    parts = [*(getattr(learner.method, slot) for slot in _SLOTS), learner.optimizer]
+    parameters = learner.weights.parameters
+    return {
+        "source weights": learner.weights_hash,
+        "method parts": [type(part).__name__ for part in parts],
+        "fitted values": learner.fitted_hash,
+        "trainable parameters": {name: list(value.shape) for name, value in parameters.items()},
+    }
