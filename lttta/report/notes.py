@@ -13,7 +13,15 @@ KINDS = {
     "generated": " (generated, not an official benchmark)",
 }
 # Facets in which rows may differ although their method is not the cause.
-CONDITIONS = ("resets", "source_data", "initial_state", "precision", "versions.", "run.")
+CONDITIONS = (
+    "resets",
+    "source_data",
+    "initial_state",
+    "precision",
+    "baseline",
+    "versions.",
+    "run.",
+)
 
 
 def setting(value: object) -> str:
