@@ -160,7 +160,8 @@ def test_a_broken_factory_is_explained(code, cause):
         ("timm:resnet18.tv_in1k", {}, "no network.*--model.weights"),
         ("robustbench:Standart", {}, "Did you mean 'Standard'"),
         ("robustbench:Standard", {"benchmark": "cifar100c"}, "no cifar100 corruptions model"),
-        (f"robustbench:{SMALL}", {}, "cifar10c or cifar100c"),
+        (f"robustbench:{SMALL}", {}, f"or robustbench:cifar100/{SMALL}"),
+        ("robustbench:mnist/Standard", {}, "no data set"),
         (
             "robustbench:Diffenderfer2021Winning_LRR_CARD_Deck",
             {"benchmark": "cifar10c"},
@@ -233,7 +234,7 @@ def test_robustbench_downloads_once_into_its_own_cache(monkeypatch):
 
     monkeypatch.setattr("gdown.download", offline)
     monkeypatch.setenv("LTTTA_MODELS", str(Path("models").rename("elsewhere")))
-    again = load_source(f"robustbench:{SMALL}", benchmark="cifar100c")
+    again = load_source(f"robustbench:cifar100/{SMALL}")
     assert again.weights_hash == first.weights_hash
     with pytest.raises(InputError, match="normalizes its own input"):
         load_source(f"robustbench:{SMALL}", benchmark="cifar100c", mean=[0.5])

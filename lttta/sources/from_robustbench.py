@@ -37,7 +37,11 @@ OPTIONAL = re.compile(rf"{NORMALIZATION.pattern}|.*\.scores|model_preact_hl1\..*
 
 def from_robustbench(name: str, weights: Path | None, benchmark: str | None) -> Source:
     zoo = _zoo()
-    dataset = _dataset(name, benchmark, zoo)
+    given = f"robustbench:{name}"
+    named, _, name = name.rpartition("/")
+    if named and named not in zoo:
+        raise InputError(f"RobustBench has no data set {named!r}. {suggest(named, zoo)}")
+    dataset = _dataset(name, named or DATASETS.get(benchmark or ""), zoo)
     entry = zoo[dataset][name]
     drive_id = entry["gdrive_id"]
     if isinstance(drive_id, list):
@@ -66,7 +70,7 @@ def from_robustbench(name: str, weights: Path | None, benchmark: str | None) -> 
         path = Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
         _load_cached(model, path, url, partial(torch.hub.download_url_to_file, url))
 
-    source = Source(model, f"robustbench:{name}", input_size=32)
+    source = Source(model, given, input_size=32)
     if dataset == "cifar10":
         source.class_names = CIFAR10_CLASSES.split()
     if dataset == "imagenet":
@@ -89,11 +93,10 @@ def _zoo() -> dict[str, dict[str, Any]]:
     return {key.value: models[ThreatModel.corruptions] for key, models in model_dicts.items()}
 
 
-def _dataset(name: str, benchmark: str | None, zoo: dict[str, dict[str, Any]]) -> str:
+def _dataset(name: str, wanted: str | None, zoo: dict[str, dict[str, Any]]) -> str:
     """The data set that the model was trained on."""
     having = [dataset for dataset, models in zoo.items() if name in models]
-    wanted = DATASETS.get(benchmark or "")
-    if wanted in having:
+    if wanted is not None and wanted in having:
         return wanted
     if wanted is not None:
         raise InputError(
@@ -103,11 +106,8 @@ def _dataset(name: str, benchmark: str | None, zoo: dict[str, dict[str, Any]]) -
         names = sorted({each for models in zoo.values() for each in models})
         raise InputError(f"RobustBench has no corruptions model {name!r}. {suggest(name, names)}")
     if len(having) > 1:
-        choices = " or ".join(key for key, dataset in DATASETS.items() if dataset in having)
-        raise InputError(
-            f"RobustBench has a model {name} for each of {' and '.join(having)}. "
-            f"Say which with --model.benchmark {choices}."
-        )
+        choices = " or ".join(f"robustbench:{dataset}/{name}" for dataset in having)
+        raise InputError(f"RobustBench has several models called {name}. Choose {choices}.")
     return having[0]
 
 
