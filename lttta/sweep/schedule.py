@@ -97,7 +97,7 @@ class Schedule:
         total = sum(job.command == "test" for job in self.jobs)
         left = sum(job.command == "test" for job in todo)
         done = total - left - len(self.failures)
-        print(f"{total} runs in {self.output}: {done} finished already, {left} to run.", flush=True)
+        print(f"Runs in {self.output}: {done} finished already, {left} to run.", flush=True)
         self.print_failures("cannot start")
         if not todo:
             return

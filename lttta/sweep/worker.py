@@ -15,7 +15,8 @@ def _context() -> ForkServerContext:
     # Otherwise asking whether CUDA is there starts it, and a fork could no longer use it.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lttta.cli", "lttta.runs"])
+    # The first optimizer of every run would import torch._dynamo, which takes seconds.
+    context.set_forkserver_preload(["lttta.cli", "lttta.runs", "torch._dynamo"])
     return context
 
 
