@@ -92,7 +92,9 @@ def _rows(runs: Sequence[Run]) -> list[Row]:
                 label = "modified"
             row.label = f"{method} ({label})" if label else method
     # The frozen model is what the others are read against.
-    return sorted(rows, key=lambda row: bool(row.number("trainable")[0]))
+    return sorted(
+        rows, key=lambda row: bool(row.number("trainable")[0]) or "statistics" in row.facets
+    )
 
 
 def by_method(rows: Sequence[Row]) -> dict[str, list[Row]]:
