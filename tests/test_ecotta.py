@@ -98,14 +98,14 @@ def test_the_source_keeps_its_names_and_values_and_twins_are_independent():
 
 
 def wide_resnet():
-    from_robustbench._zoo()
+    from_robustbench.zoo_models()
     from robustbench.model_zoo.architectures.wide_resnet import WideResNet
 
     return WideResNet(depth=28, widen_factor=1)
 
 
 def resnext():
-    return from_robustbench._zoo()["cifar100"]["Hendrycks2020AugMix_ResNeXt"]["model"]()
+    return from_robustbench.zoo_models()["cifar100"]["Hendrycks2020AugMix_ResNeXt"]["model"]()
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def prefixed(prefix, state):
 
 
 def zoo_model(dataset, name):
-    return from_robustbench._zoo()[dataset][name]["model"]().eval()
+    return from_robustbench.zoo_models()[dataset][name]["model"]().eval()
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def _fold(host: nn.Module) -> bool:
     """Merge a layer's adapter into it, if that is exact and adds no arithmetic."""
     adapter = host.adapter
     if isinstance(adapter, LowRankAdapter) and type(host).forward is nn.Linear.forward:
-        host.weight = nn.Parameter(host.weight + adapter.up @ adapter.down)
+        host.weight = nn.Parameter(host.get_parameter("weight") + adapter.up @ adapter.down)
     elif isinstance(adapter, ConvAdapter) and type(host) is nn.Conv2d and _merges(host, adapter):
         weight, bias = adapter.dense()
         host.weight = nn.Parameter(torch.einsum("omhw,mi->oihw", weight, host.weight[..., 0, 0]))

@@ -57,8 +57,8 @@ def train(
 ) -> Iterator[int]:
     """Train these parameters alone, and yield the number of steps so far after each."""
     network.requires_grad_(False)
-    parameters = [parameter.requires_grad_() for parameter in parameters]
-    optimizer = torch.optim.SGD(parameters, recipe.lr, 0.9, weight_decay=recipe.weight_decay)
+    moving = [parameter.requires_grad_() for parameter in parameters]
+    optimizer = torch.optim.SGD(moving, recipe.lr, 0.9, weight_decay=recipe.weight_decay)
     optimizer.zero_grad()
     per_epoch, step = math.ceil(images.count / recipe.batch_size), 0
     batches = images.batches("Training", recipe.batch_size, recipe.epochs)

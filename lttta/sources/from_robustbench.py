@@ -36,7 +36,7 @@ OPTIONAL = re.compile(rf"{NORMALIZATION.pattern}|.*\.scores|model_preact_hl1\..*
 
 
 def from_robustbench(name: str, weights: Path | None, benchmark: str | None) -> Source:
-    zoo = _zoo()
+    zoo = zoo_models()
     given = f"robustbench:{name}"
     named, _, name = name.rpartition("/")
     if named and named not in zoo:
@@ -80,7 +80,7 @@ def from_robustbench(name: str, weights: Path | None, benchmark: str | None) -> 
     return source
 
 
-def _zoo() -> dict[str, dict[str, Any]]:
+def zoo_models() -> dict[str, dict[str, Any]]:
     # robustbench/__init__.py imports modules that no longer exist, so it is never run.
     if "robustbench" not in sys.modules:
         spec = importlib.util.find_spec("robustbench")
