@@ -1,5 +1,6 @@
 """TensorBoard's curves, with one step for each batch of the stream."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ class Curves(Callback):
 
     def __init__(self, folder: Path, metrics: DomainMetrics | None, start: int) -> None:
         self.metrics = metrics
+        # Event files are read in the order of the whole second in their names.
+        latest = max((path.stat().st_mtime for path in folder.glob("events.out.*")), default=0)
+        if int(latest) == int(time.time()):
+            time.sleep(1 - time.time() % 1)
         # Purging hides the steps that a killed run logged after its last save.
         self.logger = TensorBoardLogger(
             folder, name="", version="", default_hp_metric=False, purge_step=start

@@ -81,7 +81,7 @@ class RunRecord(Callback):
             self.folder.mkdir(parents=True, exist_ok=True)
             with atomic(self.folder / "config.yaml") as path:
                 path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
-            results.write(self._summarize(pl_module.learner), self.folder)
+            self._publish(self._summarize(pl_module.learner))
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
@@ -112,7 +112,7 @@ class RunRecord(Callback):
             self.curves.close()
 
     def _summarize(self, learner: Learner) -> dict[str, Any]:
-        self.results = results.summarize(
+        return results.summarize(
             learner,
             self.protocol,
             self.metrics,
@@ -121,7 +121,10 @@ class RunRecord(Callback):
             skipped=self.skipped.count,
             seconds=self.seconds,
         )
-        return self.results
+
+    def _publish(self, summary: dict[str, Any]) -> None:
+        results.write(summary, self.folder)
+        self.results = summary
 
     def _save(self, learner: Learner) -> None:
         summary = self._summarize(learner)
@@ -136,5 +139,5 @@ class RunRecord(Callback):
         }
         # The state goes first: it holds the results too, should the run die between the two.
         state.write(state.capture(learner) | run, self.folder)
-        results.write(summary, self.folder)
+        self._publish(summary)
         self.last_save = time.perf_counter()

@@ -66,6 +66,7 @@ class CommandLine(LightningCLI):
                     *self.composition.flags,
                 ],
                 run=False,
+                load_from_checkpoint_support=False,
                 save_config_callback=None,
                 seed_everything_default=0,
                 auto_configure_optimizers=False,
@@ -125,16 +126,9 @@ class CommandLine(LightningCLI):
         config = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
         for key in ("output", "resume"):
             del config[key]
-        defaults = json.loads(
-            self.parser.dump(
-                self.parser.get_defaults(), format="json", skip_unset=False, skip_validation=True
-            )
-        )
-        config["trainer"] = {
-            key: value
-            for key, value in config["trainer"].items()
-            if value != defaults["trainer"].get(key)
-        }
+        defaults = self.parser.get_defaults().trainer
+        trainer = config["trainer"].items()
+        config["trainer"] = {key: value for key, value in trainer if value != defaults[key]}
         sections = [(config[name], keys) for name, keys in PATHS.items()]
         for section, keys in (*sections, (config, ("state",))):
             for key in keys:

@@ -33,6 +33,7 @@ def describe(
         "settings": settings,
         "published_settings": preset is not None and settings == parts.spelled_out(preset),
         "source": Path(source.name).name if ".py:" in source.name else source.name,
+        "weights": cli.config.model.weights and cli.config.model.weights.name,
         "weights_hash": source.weights_hash,
         "preprocessing": {
             "mean": source.mean and list(source.mean),

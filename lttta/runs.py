@@ -30,7 +30,9 @@ def predict(arguments: list[str]) -> int:
 def fit(arguments: list[str]) -> int:
     cli = CommandLine("fit", arguments)
     stream = cli.config.data
-    data = StreamData(root=stream.root, batch_size=stream.batch_size, workers=stream.workers)
+    # The rest of a config's data section describes the test stream, not the source images.
+    kept = ("root", "batch_size", "workers", "layout", "class_mapping", "resize", "corruptions")
+    data = StreamData(**{name: stream[name] for name in kept})
     settings, device = cli.config_init.fit, cli.trainer.strategy.root_device
     fitting.fit(
         cli.model, data, settings, cli.config.output or _new_folder(cli), device, cli.model.seed

@@ -84,12 +84,12 @@ class Feather(Adapters):
 
 def _hosts(network: Network) -> dict[str, nn.Module]:
     """The layers that run and can take an adapter. The classifier never does."""
-    hosts = {}
+    hosts, layers = {}, dict(network.model.named_modules())
     for name, shape in network.shapes.items():
-        layer = network.model.get_submodule(name)
+        layer = layers.get(name)
         feature_map = len(shape) == 4 and isinstance(layer, (nn.Conv2d, *NORM_LAYERS))
         usable = isinstance(layer, nn.Linear) or feature_map and not isinstance(layer, nn.LayerNorm)
-        if usable and name != network.head:
+        if layer is not None and usable and name != network.head:
             hosts[name] = layer
     return hosts
 

@@ -62,23 +62,13 @@ def _departures(run: Run, paper: dict[str, Any]) -> list[str]:
     protocol = run.protocol
     expected = paper["models"].get(str(protocol.get("source")))
     same = {
-        "the model": expected is not None and not _other_weights(run),
+        "the model": expected is not None and not protocol.get("weights"),
         "preprocessing": expected is None or protocol.get("preprocessing") == expected,
         "domains": sorted(visit.name for visit in run.visits) == sorted(paper["domains"]),
         **{key: run.data.get(key) == value for key, value in paper["data"].items()},
+        "the images": not run.data.get("skip") and run.data.get("image_list") != "custom",
         "the severities": all(visit.severity == paper["data"]["severity"] for visit in run.visits),
         "the method's settings": protocol.get("published_settings") is True,
         "initial_state": not protocol.get("initial_state"),
     }
     return [name for name, equal in same.items() if not equal]
-
-
-def _other_weights(run: Run) -> bool:
-    """Whether --model.weights replaced the weights that the model's name stands for."""
-    if "weights" in run.protocol:
-        return bool(run.protocol["weights"])
-    try:
-        config = yaml.safe_load(run.file.with_name("config.yaml").read_bytes())
-        return bool(config["model"].get("weights"))
-    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
-        return False
