@@ -31,5 +31,5 @@ class StepCallback(Callback):
             with torch.inference_mode(False), torch.no_grad():
                 self.after_step(pl_module.learner)
 
-    on_predict_batch_start = on_test_batch_start
-    on_predict_batch_end = on_test_batch_end
+    on_predict_batch_start = on_test_batch_start  # type: ignore[assignment]
+    on_predict_batch_end = on_test_batch_end  # type: ignore[assignment]

@@ -23,7 +23,7 @@ class Health(StepCallback):
         diversity: The effective number of classes among recent predictions.
         agreement: The share of predictions that the frozen model makes too.
         shift: How far the first BatchNorm's inputs lie from the source's statistics, as the mean
-            over channels of |mean − source mean| / source deviation + |ln of the deviations' ratio|.
+            over channels of |mean − source mean| / source deviation + |ln(deviations' ratio)|.
         frozen_confidence: The frozen model's mean confidence, which falls under most shifts.
     """
 

@@ -123,7 +123,9 @@ class CommandLine(LightningCLI):
 
     def saved_config(self) -> Settings:
         """A config that repeats the run from any folder."""
-        config = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
+        config = json.loads(
+            self.parser.dump(self.config, "json", skip_unset=False, skip_validation=True)
+        )
         for key in ("output", "resume"):
             del config[key]
         defaults = self.parser.get_defaults().trainer

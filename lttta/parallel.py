@@ -54,7 +54,7 @@ class Processes:
         return self.sum(F.pad(rows, (0, 0, share.start, count - share.stop)))
 
     def moments(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | int]:
-        """Each channel's mean and biased variance over the whole batch, and the count behind them."""
+        """Each channel's mean and biased variance over the whole batch, and their count."""
         features = at_least_float32(features)
         variance, mean = torch.var_mean(features, [0, *range(2, features.ndim)], correction=0)
         count = features.numel() // features.shape[1]

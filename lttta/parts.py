@@ -4,6 +4,7 @@ import argparse
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from functools import cache
 from typing import Any
 
 import yaml
@@ -27,8 +28,7 @@ def profiles_for(model: nn.Module) -> list[str]:
 
 
 def build(settings: Settings) -> Method:
-    parser, parsed = _parse(settings)
-    return parser.instantiate(parsed).model
+    return _parser().instantiate(_parse(settings)).model
 
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
@@ -37,8 +37,8 @@ def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
         f"--model.{name}={value if isinstance(value, str) else yaml.safe_dump(value)}"
         for name, value in overrides.items()
     ]
-    parser, parsed = _parse(settings, flags)
-    return json.loads(parser.dump(parsed, format="json", skip_unset=False))["model"]
+    dumped = _parser().dump(_parse(settings, flags), "json", skip_unset=False, skip_validation=True)
+    return json.loads(dumped)["model"]
 
 
 def spelled_out(settings: Settings) -> Settings:
@@ -47,13 +47,16 @@ def spelled_out(settings: Settings) -> Settings:
     return {name: part for name, part in complete.items() if name not in _NOT_COMPARED}
 
 
-def _parse(settings: Settings, flags: Sequence[str] = ()) -> tuple[ArgumentParser, Namespace]:
+def _parse(settings: Settings, flags: Sequence[str] = ()) -> Namespace:
+    try:
+        return _parser().parse_args([f"--config={yaml.safe_dump({'model': settings})}", *flags])
+    except argparse.ArgumentError as error:
+        raise InputError(f"{error}\nThe parts are: {', '.join(PART_NAMES)}.") from error
+
+
+@cache
+def _parser() -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config")
     parser.add_class_arguments(Method, "model")
-    try:
-        return parser, parser.parse_args(
-            [f"--config={yaml.safe_dump({'model': settings})}", *flags]
-        )
-    except argparse.ArgumentError as error:
-        raise InputError(f"{error}\nThe parts are: {', '.join(PART_NAMES)}.") from error
+    return parser

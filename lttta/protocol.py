@@ -60,5 +60,5 @@ def check_unchanged(earlier: dict[str, Any], now: dict[str, Any], folder: Path) 
             what = {"weights_hash": "model", "data": "stream"}.get(key, key)
             raise InputError(
                 f"Cannot resume {folder}: the {what} changed since it ran. Put that back and use "
-                f"`lttta {earlier['command']} --resume`, or start a new run from its state with --state."
+                f"`lttta {earlier['command']} --resume`, or start a new run from it with --state."
             )

@@ -28,7 +28,8 @@ def show(results: dict[str, Any], folder: Path) -> None:
         f"Parameters: {parameters['source']:,} source, {parameters['added']:,} added, "
         f"{parameters['trainable']:,} trainable",
         f"Cost: {results['images']:,} images in {cost['seconds']:.1f} s, "
-        f"{cost['peak_memory_mb']:,.0f} MB at peak, {results['protocol']['precision']} on {cost['device']}",
+        f"{cost['peak_memory_mb']:,.0f} MB at peak, "
+        f"{results['protocol']['precision']} on {cost['device']}",
         f"Health: {', '.join(health) or 'not measured'}",
         *(f"Warning: {warning}" for warning in results["warnings"]),
         f"Saved in {folder}",

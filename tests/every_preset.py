@@ -1,35 +1,44 @@
-"""Run by test_processes.py in each process: many runs in a row, keeping logits and weights."""
+"""Run by test_processes.py in each process: every preset in a row, keeping logits and weights."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import torch
+from lightning.pytorch import Callback, Trainer
 
-from lttta.cli import main
-from lttta.learner import Learner
+from lttta import parts
+from lttta.data import StreamData
+from lttta.module import Adaptation
 
 
-def run_all(runs, folder):
-    step, kept = Learner.step, {}
+class Logits(Callback):
+    def __init__(self):
+        self.batches = []
 
-    def recording(learner, images):
-        kept[name]["logits"].append(step(learner, images))
-        kept[name]["weights"] = learner.weights.values
-        return kept[name]["logits"][-1]
+    def on_test_batch_end(self, trainer, module, outputs, *_):
+        self.batches.append(outputs)
 
-    Learner.step = recording
-    try:
-        for name, flags in runs.items():
-            kept[name] = {"logits": []}
-            assert main(["test", *flags, f"--output={folder / name}"]) == 0
-    finally:
-        Learner.step = step
+
+def build_module(source, settings):
+    method = parts.build(settings)
+    return Adaptation(source, **{name: getattr(method, name) for name in parts.PART_NAMES})
+
+
+def run_all(source, root, methods, devices):
+    kept = {}
+    for name, settings in methods.items():
+        module, logits = build_module(source, settings), Logits()
+        # Batches of 5, 5 and 1 make uneven shards, and a batch with fewer images than processes.
+        data = StreamData("cifar10c", root, ["fog"], samples_per_domain=11, batch_size=5)
+        options = {"accelerator": "cpu", "precision": "64-true", "use_distributed_sampler": False}
+        trainer = Trainer(devices=devices, callbacks=[logits], barebones=True, **options)
+        trainer.test(module, data, verbose=False)
+        kept[name] = torch.cat(logits.batches), module.learner.weights.values
     return kept
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    runs = json.loads((folder / "runs.json").read_text())
-    torch.save(run_all(runs, folder), folder / f"rank{os.environ['RANK']}.pt")
+    kept = run_all(*json.loads((folder / "arguments.json").read_text()))
+    torch.save(kept, folder / f"rank{torch.distributed.get_rank()}.pt")

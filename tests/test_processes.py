@@ -10,46 +10,41 @@ import pytest
 import torch
 from lightning.pytorch import Callback
 
-from lttta import presets
+from lttta import parts, presets
+from lttta.cli import main
 from tests.conftest import MODELS, read_results
 from tests.every_preset import run_all
-from tests.test_conformance import flags
+from tests.test_conformance import overrides
 
 ROOT = MODELS.parent.parent
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
 
 
 @pytest.fixture(scope="module")
-def runs(stream, fitted):
-    # Batches of 5, 5 and 1 make uneven shards, and a batch with fewer images than processes.
-    uneven = ["--data.samples_per_domain=11", "--data.batch_size=5", "--trainer.precision=64-true"]
-    return {method: [*stream, *uneven, *flags(method, fitted)] for method in presets.names()}
+def arguments(cifar, fitted):
+    methods = {}
+    for name in presets.names():
+        changes = overrides(name) | ({"fitted": str(fitted(name))} if fitted(name) else {})
+        methods[name] = parts.override(presets.load(name, ["cifar10c"])["model"], changes)
+    return [f"{MODELS}:tiny", str(cifar), methods]
 
 
 @pytest.fixture(scope="module")
-def alone(runs, tmp_path_factory):
-    return run_all(runs, tmp_path_factory.mktemp("alone"))
+def alone(arguments):
+    return run_all(*arguments, 1)
 
 
 @pytest.mark.parametrize("count", [2, 3])
-def test_every_preset_under_torchrun(count, runs, alone, tmp_path):
-    several = {name: [*each, f"--trainer.devices={count}"] for name, each in runs.items()}
-    (tmp_path / "runs.json").write_text(json.dumps(several))
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    command = [*torchrun, f"--nproc-per-node={count}", "-m", "tests.every_preset", str(tmp_path)]
-    subprocess.run(command, check=True, env=ENVIRONMENT, timeout=900)
+def test_every_preset_under_torchrun(count, arguments, alone, tmp_path):
+    (tmp_path / "arguments.json").write_text(json.dumps([*arguments, count]))
+    torchrun = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    script = [f"--nproc-per-node={count}", "-m", "tests.every_preset", str(tmp_path)]
+    subprocess.run([sys.executable, "-m", *torchrun, *script], check=True, env=ENVIRONMENT)
     first, *others = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(count))
+    assert all(len(logits) == 11 for logits, _ in first.values())
     torch.testing.assert_close(first, alone, rtol=0, atol=1e-6)
     for other in others:
         torch.testing.assert_close(other, first, rtol=0, atol=0)
-    results = read_results(tmp_path / "feather")
-    assert results["cost"]["processes"] == count and results["images"] == 22
 
 
 class SignalTheSecondProcess(Callback):
@@ -59,7 +54,7 @@ class SignalTheSecondProcess(Callback):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_losing_a_process_ends_the_run_incomplete(number, stream, tmp_path):
+def test_losing_a_process_ends_the_run_incomplete(number, stream, run, tmp_path):
     command = [
         sys.executable,
         "-m",
@@ -75,3 +70,6 @@ def test_losing_a_process_ends_the_run_incomplete(number, stream, tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()
     results = read_results(folder)
     assert ended.returncode != 0 and not results["complete"] and len(results["domains"]) == 1
+    # One process can carry on what two began.
+    assert main(["test", f"--resume={folder}", "--trainer.devices=1"]) == 0
+    assert read_results(folder)["mean"] == pytest.approx(run("--method=tent")["mean"], rel=1e-3)

@@ -4,15 +4,15 @@ import itertools
 
 import pytest
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from torch.utils.data import DataLoader
 
 from lttta import parts, presets
 from lttta.data.batch import Batch
 from lttta.fitted import Fitted
 from lttta.learner import Learner
-from lttta.module import Adaptation
 from tests.conftest import MODELS
+from tests.every_preset import Logits, build_module
 from tests.models import stored
 
 ADAPTERS = {"adapters.layers": ["conv1", "bn2"]}
@@ -63,14 +63,6 @@ def named(prefix):
     }
 
 
-class Logits(Callback):
-    def __init__(self):
-        self.batches = []
-
-    def on_test_batch_end(self, trainer, module, outputs, *_):
-        self.batches.append(outputs)
-
-
 class NoChance:
     """The recording's choices in NOTE's memory: the first of each kind, and u = 0.5."""
 
@@ -98,17 +90,13 @@ def build(case, folder):
     settings = presets.load(preset, ["cifar10c"])["model"]
     settings = parts.override(settings, CASES[case] | {"fitted": str(folder)})
 
-    def module():
-        method = parts.build(settings)
-        chosen = {name: getattr(method, name) for name in parts.PART_NAMES}
-        return Adaptation(f"{MODELS}:reference", **chosen)
-
-    built = module()
+    built = build_module(f"{MODELS}:reference", settings)
     if built.method.fitted_kind == "posterior":
         groups = {"mean": stored("posterior/mean/"), "variance": stored("posterior/var/")}
         Fitted("posterior", built.source.weights_hash, groups).save(folder)
     elif built.method.fitted_kind == "fisher":
-        Fitted("fisher", built.source.weights_hash, {"fisher": fisher(module())}).save(folder)
+        groups = {"fisher": fisher(build_module(f"{MODELS}:reference", settings))}
+        Fitted("fisher", built.source.weights_hash, groups).save(folder)
     return built
 
 

@@ -287,7 +287,9 @@ def test_imagenet_figures_need_all_ten_orders_and_the_papers_weights(tmp_path, r
         data = {**IMAGENET, "kind": "official", "order": order}
         write_run(tmp_path / str(order), errors[order:] + errors[:order], "feather", data, **R50)
     assert report()["mean"][0]["published_error"] == "62.64"
-    (tmp_path / "3" / "config.yaml").write_text("model: {weights: mine.pt}")
+    results = json.loads((file := tmp_path / "3" / "results.json").read_text())
+    results["protocol"]["weights"] = "mine.pt"
+    file.write_text(json.dumps(results))
     assert report()["mean"][0]["published_error"] == ""
 
 

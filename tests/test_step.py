@@ -8,13 +8,13 @@ from torch.utils.data import DataLoader
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 import lttta
-from lttta import parts, presets
+from lttta import presets
 from lttta.callbacks.metrics import Scores
 from lttta.errors import InputError
 from lttta.fitted import Fitted
-from lttta.module import Adaptation
 from lttta.sources.source import hash_tensors
 from tests.conftest import MODELS
+from tests.every_preset import build_module
 from tests.models import reference, stored, tiny
 
 PLAIN_SGD = {"optimizer": {"class_path": "torch.optim.SGD", "init_args": {"lr": 0.1}}}
@@ -99,10 +99,7 @@ def test_any_torch_optimizer():
 
 
 def test_a_default_trainer_adapts_while_predicting():
-    method = parts.build(presets.load("feather_roid", ["cifar10c"])["model"])
-    module = Adaptation(
-        f"{MODELS}:tiny", **{name: getattr(method, name) for name in parts.PART_NAMES}
-    )
+    module = build_module(f"{MODELS}:tiny", presets.load("feather_roid", ["cifar10c"])["model"])
     batches, adapted = list(BATCHES.float()[:3]), lttta.adapt(tiny(), "feather_roid")
     trainer = Trainer(accelerator="cpu", logger=False)
     predicted = trainer.predict(module, DataLoader(batches, batch_size=None))

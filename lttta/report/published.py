@@ -66,7 +66,6 @@ def _departures(run: Run, paper: dict[str, Any]) -> list[str]:
         "preprocessing": expected is None or protocol.get("preprocessing") == expected,
         "domains": sorted(visit.name for visit in run.visits) == sorted(paper["domains"]),
         **{key: run.data.get(key) == value for key, value in paper["data"].items()},
-        "the images": not run.data.get("skip") and run.data.get("image_list") != "custom",
         "the severities": all(visit.severity == paper["data"]["severity"] for visit in run.visits),
         "the method's settings": protocol.get("published_settings") is True,
         "initial_state": not protocol.get("initial_state"),
