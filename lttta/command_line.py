@@ -123,9 +123,8 @@ class CommandLine(LightningCLI):
 
     def saved_config(self) -> Settings:
         """A config that repeats the run from any folder."""
-        config = json.loads(
-            self.parser.dump(self.config, "json", skip_unset=False, skip_validation=True)
-        )
+        dumped = self.parser.dump(self.config, "json", skip_unset=False, skip_validation=True)
+        config = json.loads(dumped)
         for key in ("output", "resume"):
             del config[key]
         defaults = self.parser.get_defaults().trainer
