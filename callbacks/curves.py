@@ -32,14 +32,12 @@ class Curves(Callback):
         values: dict[str, float] = {}
         if len(outputs):
             health = {**pl_module.method.health.signs(), **learner.events}
-            values["stream/confidence"] = float(outputs.softmax(1).amax(1).mean())
-            values |= {
-                f"adaptation/{name}": float(value) for name, value in learner.signals.items()
-            }
+            values["batch/confidence"] = float(outputs.softmax(1).amax(1).mean())
+            values |= {f"method/{name}": float(value) for name, value in learner.signals.items()}
             values |= {f"health/{name}": value for name, value in health.items()}
         if metrics is not None and metrics.batch_error is not None:
-            values["stream/error"] = metrics.batch_error
-            values["stream/running_error"] = 100 * metrics.errors / metrics.seen
+            values["batch/error"] = metrics.batch_error
+            values["batch/running_error"] = 100 * metrics.errors / metrics.seen
         for segment in batch.finished:
             if metrics is not None and (domain := metrics.domains.get(segment)):
                 for score in ("error", "nll", "brier", "ece"):
@@ -52,10 +50,19 @@ class Curves(Callback):
         self.logger.experiment.flush()
 
     def log_summary(self, results: dict[str, Any], step: int) -> None:
-        protocol = {key: value for key, value in results["protocol"].items() if key != "versions"}
+        protocol = results["protocol"]
+        # TensorBoard shows the first few by name, so these sort before the rest.
+        hparams = {
+            "batch_size": protocol["data"]["batch_size"],
+            "benchmark": protocol["data"]["benchmark"],
+            "method": protocol["method"],
+            "model": protocol["source"],
+            **{key: protocol[key] for key in ("precision", "seed", "settings")},
+            "stream": protocol["data"],
+        }
         means = {f"mean/{name}": mean for name, mean in results["mean"].items() if mean is not None}
-        speed = {"cost/images_per_second": results["cost"]["images_per_second"]}
-        self.logger.log_hyperparams(protocol, means | speed, step=step)
+        speed = {"speed/images_per_second": results["cost"]["images_per_second"]}
+        self.logger.log_hyperparams(hparams, means | speed, step=step)
 
     def close(self) -> None:
         self.logger.experiment.close()

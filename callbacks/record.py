@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, Trainer
 
 from lttta import results, state
@@ -58,6 +59,7 @@ class RunRecord(Callback):
             data, self.metrics, config["trainer"].get("enable_progress_bar", True)
         )
         self.stop = StopRequest()
+        self.lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
         self.results: dict[str, Any] | None = None
 
     @property
@@ -79,6 +81,12 @@ class RunRecord(Callback):
         self.clock = self.last_save = time.perf_counter()
         if trainer.is_global_zero:
             self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self.lock.acquire()
+            except Timeout as error:
+                raise InputError(
+                    f"A run is still going on in {self.folder}. Stop it first."
+                ) from error
             with atomic(self.folder / "config.yaml") as path:
                 path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
             self._publish(self._summarize(pl_module.learner))
@@ -105,8 +113,14 @@ class RunRecord(Callback):
             trainer.strategy.barrier()
             raise SystemExit(128 + stop)
 
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        # Lightning's own limits can end the loop before the stream.
+        if self.results is not None and self.results["images"] < self.images:
+            self._save(pl_module.learner)
+
     def close(self) -> None:
         self.stop.release()
+        self.lock.release()
         self.progress.close()
         if self.results is not None:
             self.curves.close()

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from lttta import parts, presets, state
 from lttta.errors import InputError
 from lttta.learner import Learner
-from lttta.precision import check_precision, default_precision
+from lttta.precision import checked_precision, default_precision
 from lttta.sources import Source
+from lttta.sources.loading import checked_normalization
 
 LAYOUT = "a tensor shaped (images, 3, height, width)"
 
@@ -47,6 +48,8 @@ class AdaptedModel:
         """Forget the stream."""
         if self._learner is not None:
             self._learner.reset()
+            self._learner.events.clear()
+            self._method.health.attach(self._learner)
 
     def health(self) -> dict[str, float]:
         """Signs of health that need no labels, and how often each reset or fallback happened."""
@@ -64,20 +67,28 @@ class AdaptedModel:
         if "learner" not in state_dict:
             self.reset()
             return
+        learner = self._learner or self._build(state_dict["image_size"], state_dict["batch_size"])
         with torch.inference_mode(False), torch.no_grad():
-            state.restore(
-                self._built(state_dict["image_size"], state_dict["batch_size"]), state_dict
-            )
+            state.restore(learner, state_dict)
+        self._keep(learner)
+
+    def __getstate__(self) -> NoReturn:
+        # A copy would lose the storage that the weights share, and silently stop adapting.
+        raise InputError("Copy or save `state_dict()`, and load it into a new `lttta.adapt(...)`.")
+
+    def _built(self, image_size: tuple[int, int], batch_size: int) -> Learner:
+        return self._learner or self._keep(self._build(image_size, batch_size))
 
     @torch.inference_mode(False)
-    def _built(self, image_size: tuple[int, int], batch_size: int) -> Learner:
-        if self._learner is None:
-            options = {**self._options, "batch_size": self._options["batch_size"] or batch_size}
-            # A copy, so that a refusal leaves a model with which to try again.
-            source = copy.deepcopy(self._source)
-            self._learner = Learner(source, self._method, image_size, **options)
-            self._source = source
-        return self._learner
+    def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
+        options = {**self._options, "batch_size": self._options["batch_size"] or batch_size}
+        # On a copy, so that a refusal leaves a model with which to try again.
+        return Learner(copy.deepcopy(self._source), self._method, image_size, **options)
+
+    def _keep(self, learner: Learner) -> Learner:
+        self._learner = learner
+        self._source.model = learner.network.model  # Frees the spare copy.
+        return learner
 
 
 @torch.inference_mode(False)
@@ -110,19 +121,23 @@ def adapt(
         seed: Decides the random views and masks.
         compile: Use torch.compile for batches of the usual size.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"adapt takes a torch.nn.Module, not a {type(model).__name__}.")
+    model = getattr(model, "_orig_mod", model)  # What torch.compile wrapped.
+    if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
+        raise InputError(f"adapt takes a plain torch.nn.Module, not a {type(model).__name__}.")
+    if seed < 0 or (batch_size is not None and batch_size < 1):
+        raise InputError("seed must be 0 or more, and batch_size 1 or more.")
     profiles = presets.benchmark_profiles(benchmark) if benchmark else parts.profiles_for(model)
     settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
     settings = parts.override(settings, overrides or {})
     timm_config = getattr(model, "pretrained_cfg", {})
     mean = timm_config.get("mean") if mean is None else mean
     std = timm_config.get("std") if std is None else std
+    mean, std = checked_normalization(mean, std)
     like = next(model.parameters(), torch.zeros(()))
     precision = precision or (
         "64-true" if like.dtype == torch.float64 else default_precision(like.device.type)
     )
-    check_precision(precision)
+    precision = checked_precision(precision)
     source = Source(copy.deepcopy(model).eval(), type(model).__name__, mean, std)
     options = {"batch_size": batch_size, "precision": precision, "seed": seed, "compile": compile}
     return AdaptedModel(source, settings, device=like.device, **options)

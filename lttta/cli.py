@@ -2,9 +2,11 @@
 
 import errno
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 from lttta import __version__
 from lttta.errors import InputError, suggest
@@ -25,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     command, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
-        return _dispatch(command, arguments)
+        return _dispatch(command, [_with_home(argument) for argument in arguments])
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except KeyboardInterrupt:
@@ -51,6 +53,11 @@ def _dispatch(command: str, arguments: list[str]) -> int:
         raise InputError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
     module = import_module(COMMANDS[command][0])
     return getattr(module, command if module.__name__ == "lttta.runs" else "main")(arguments)
+
+
+def _with_home(argument: str) -> str:
+    """A shell leaves the ~ of --output=~/x alone."""
+    return re.sub(r"^(--[\w.]+=)?~(?=/)", lambda found: f"{found[1] or ''}{Path.home()}", argument)
 
 
 def _fail(message: str) -> int:

@@ -16,10 +16,10 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lttta.configuration import compose
 from lttta.data import StreamData
-from lttta.errors import InputError
+from lttta.errors import InputError, without_noise
 from lttta.fitting import FitSettings
 from lttta.module import Adaptation
-from lttta.precision import check_precision, default_precision
+from lttta.precision import checked_precision, default_precision
 from lttta.presets import Settings
 
 TRAINER_DEFAULTS = {
@@ -30,6 +30,14 @@ TRAINER_DEFAULTS = {
     "enable_checkpointing": False,
     "enable_model_summary": False,
 }
+TRAINING_ONLY = (
+    "gradient_clip_val",
+    "accumulate_grad_batches",
+    "max_steps",
+    "max_epochs",
+    "max_time",
+    "limit_predict_batches",
+)
 PATHS = {
     "model": ("weights", "fitted", "classes"),
     "data": ("root", "image_list", "clean_root"),
@@ -80,7 +88,7 @@ class CommandLine(LightningCLI):
         except (argparse.ArgumentError, MisconfigurationException, ValueError) as error:
             if isinstance(error, InputError):
                 raise
-            raise InputError(f"{error}\nSee `lttta {command} --help`.") from error
+            raise InputError(f"{without_noise(error)}\nSee `lttta {command} --help`.") from error
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--method", type=str, help="A preset: see `lttta methods`.")
@@ -109,9 +117,19 @@ class CommandLine(LightningCLI):
         if trainer.precision is None:
             on_gpu = trainer.accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
             trainer.precision = default_precision("cuda" if on_gpu else "cpu")
-        aliases = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
-        trainer.precision = aliases.get(str(trainer.precision), str(trainer.precision))
-        check_precision(trainer.precision)
+        trainer.precision = checked_precision(trainer.precision)
+        defaults = self.parser.get_defaults().trainer
+        for flag in TRAINING_ONLY:
+            if trainer[flag] != defaults[flag]:
+                raise InputError(
+                    f"--trainer.{flag} has no effect on a stream. Leave it out: --model.* sets how "
+                    "the model learns, and --data.* how long the stream is."
+                )
+        if not self.config.save_every >= 0:
+            raise InputError("--save_every must be 0 or more seconds.")
+        # Before the model, whose weights may take a while to fetch.
+        if self.command != "fit":
+            StreamData(**self.config.data).check()
 
     def instantiate_trainer(self, **kwargs: Any) -> Any:
         if self.config.trainer.accelerator == "auto" and not torch.cuda.is_available():
@@ -130,6 +148,8 @@ class CommandLine(LightningCLI):
         defaults = self.parser.get_defaults().trainer
         trainer = config["trainer"].items()
         config["trainer"] = {key: value for key, value in trainer if value != defaults[key]}
+        for key in ("limit_test_batches", "fast_dev_run"):  # They would stop a resumed run too.
+            config["trainer"].pop(key, None)
         sections = [(config[name], keys) for name, keys in PATHS.items()]
         for section, keys in (*sections, (config, ("state",))):
             for key in keys:

@@ -2,17 +2,22 @@
 
 import argparse
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
-import yaml
-
 from lttta import parts, presets
-from lttta.errors import InputError, suggest
+from lttta.config_files import read_config
+from lttta.errors import InputError
 from lttta.presets import Settings, merge
 from lttta.sources import load_source
 
 CONFIG_FILE = "config.yaml"
+LIST_FLAGS = (
+    "--data.domains",
+    "--data.corruptions",
+    "--model.adapters.layers",
+    "--model.mean",
+    "--model.std",
+)
 
 
 @dataclass
@@ -31,7 +36,13 @@ def compose(command: str, arguments: list[str]) -> Composition:
         return Composition({}, flags, None, None)
     config: Settings = {}
     for path in _config_paths(command, known):
-        config = merge(config, read_config(path))
+        read = read_config(path)
+        if read.get("method") and "model" in config:
+            config["model"] = _without_parts(config["model"])
+        # A file that names a method describes that one. A file that names none is like flags.
+        if read.get("method") and known.method:
+            read["model"] = _without_parts(read["model"])
+        config = merge(config, read)
     model, data = config.setdefault("model", {}), config.setdefault("data", {})
     for section, key in ((model, "source"), (model, "weights"), (data, "benchmark")):
         if getattr(known, key) is not None:
@@ -41,40 +52,34 @@ def compose(command: str, arguments: list[str]) -> Composition:
             "No model was given. Pass --model.source timm:NAME, robustbench:NAME or "
             "FILE.py:factory, or a config such as --config configs/quickstart.yaml."
         )
-    if known.method:
-        model = {key: model[key] for key in model if key not in parts.PART_NAMES or key == "fitted"}
+    if not all(isinstance(model.get(key) or "", str) for key in ("source", "weights")):
+        raise InputError("model.source and model.weights must be text. Correct them in the config.")
     own_parts = model.get("objective") or model.get("statistics")
     name = known.method or config.get("method") or ("custom" if own_parts else None)
     name = name or presets.DEFAULT_METHOD
     preset = None
     # In a file with parts of its own, a name that is no preset's is only a label.
     if name in presets.names() or not own_parts:
-        presets.load(name)
+        presets.load(name)  # A misspelt name is refused before a model is loaded.
         preset = presets.load(name, _profiles(model, data))["model"]
     config.update(method=name, model=merge(preset or {}, model))
-    return Composition(config, flags, known.resume, preset)
+    return Composition(config, _bracketed(flags), known.resume, preset)
 
 
-def read_config(path: Path) -> Settings:
-    """Read a file, or the packaged config of that name when no such file is at hand."""
-    packaged = files("lttta.configs")
-    shipped = sorted(each.name for each in packaged.iterdir() if each.name.endswith(".yaml"))
-    if path.is_file():
-        content = path.read_bytes()
-    elif path.name in shipped and str(path.parent) in (".", "configs"):
-        content = (packaged / path.name).read_bytes()
-    else:
-        choices = [f"configs/{name}" for name in shipped]
-        raise InputError(f"There is no config {path}. {suggest(str(path), choices)}")
-    try:
-        config = yaml.safe_load(content)
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML. Correct it at this place: {error}") from error
-    if not isinstance(config, dict) or not all(
-        isinstance(config.get(section, {}), dict) for section in ("model", "data", "trainer")
-    ):
-        raise InputError(f"{path} must hold sections such as model: and data:. See configs/.")
-    return config
+def _without_parts(model: Settings) -> Settings:
+    return {key: model[key] for key in model if key not in parts.PART_NAMES or key == "fitted"}
+
+
+def _bracketed(flags: list[str]) -> list[str]:
+    """Let a list be typed as `fog` or `fog,snow`, as well as `[fog,snow]`."""
+    typed = []
+    for before, flag in zip(["", *flags], flags, strict=False):
+        name, equals, value = flag.partition("=")
+        if before in LIST_FLAGS:
+            name, equals, value = "", "", flag
+        plain = (before in LIST_FLAGS or name in LIST_FLAGS) and value not in ("", "null")
+        typed.append(f"{name}{equals}[{value}]" if plain and value[0] != "[" else flag)
+    return typed
 
 
 def _early_parser() -> argparse.ArgumentParser:

@@ -1,5 +1,6 @@
 """The error for bad input, which the command line prints without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -22,3 +23,11 @@ def require(setting: str, value: float, low: float, high: float = float("inf")) 
     if not low <= value <= high:
         wanted = f"at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
         raise InputError(f"--model.{setting} must be {wanted}, not {value}.")
+
+
+def without_noise(parser_error: Exception) -> str:
+    """A parser's message, less its account of why an optional value is not null."""
+    noise = ("Union subtypes", "Subtypes:", "Errors:", "NoneType", "Given value", "Problem with")
+    lines = (line.strip(" -") for line in str(parser_error).splitlines())
+    kept = " ".join(line for line in lines if not any(words in line for words in noise))
+    return re.sub(r"Type typing\.Callable.*callable class: | Got value: Namespace.*", "", kept)

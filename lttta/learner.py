@@ -18,7 +18,7 @@ from lttta.fitted import COMMAND, Fitted
 from lttta.network import Network
 from lttta.norms import StreamNorm
 from lttta.parallel import Processes
-from lttta.precision import check_precision
+from lttta.precision import checked_precision
 from lttta.sources.source import Source, hash_tensors
 from lttta.weights import Weights
 
@@ -56,7 +56,7 @@ class Learner:
         fitting: bool = False,
     ) -> None:
         """With `fitting`, the learner is built without the file that `lttta fit` is to make."""
-        check_precision(precision)
+        precision = checked_precision(precision)
         self.method, self.seed, self.precision = method, seed, precision
         self.image_size, self.batch_size = image_size, batch_size
         self.processes = processes or Processes()

@@ -1,7 +1,9 @@
 """The LightningModule: a frozen source model with adapters, which steps while it is tested."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
+from shutil import which
 from typing import Any
 
 import torch
@@ -88,6 +90,8 @@ class Adaptation(LightningModule):
             device = trainer.strategy.root_device
             passes = batches * (self.method.objective.passes if self.method.objective else 1)
             worth_it = device.type == "cuda" and passes >= COMPILE_FROM * trainer.world_size
+            # Triton builds its launchers with the machine's C compiler.
+            worth_it = worth_it and bool(find_spec("triton") and (which("gcc") or which("clang")))
             self.learner = Learner(
                 self.source,
                 self.method,

@@ -12,7 +12,7 @@ from jsonargparse import ArgumentParser, Namespace
 from torch import nn
 
 from lttta import presets
-from lttta.errors import InputError
+from lttta.errors import InputError, without_noise
 from lttta.method import Method
 from lttta.presets import Settings
 
@@ -23,8 +23,9 @@ _NOT_COMPARED = ("fitted", "health_every")
 
 def profiles_for(model: nn.Module) -> list[str]:
     """The preset sections that suit a model, judged by its last layer's width."""
-    layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    return presets.model_profiles(len(layers[-1].weight) if layers else 0)
+    linear = [layer.out_features for layer in model.modules() if isinstance(layer, nn.Linear)]
+    convolutions = [layer.out_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)]
+    return presets.model_profiles((linear or convolutions or [0])[-1])
 
 
 def build(settings: Settings) -> Method:
@@ -33,10 +34,7 @@ def build(settings: Settings) -> Method:
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Apply values that are named as the `--model.*` flags are."""
-    flags = [
-        f"--model.{name}={value if isinstance(value, str) else yaml.safe_dump(value)}"
-        for name, value in overrides.items()
-    ]
+    flags = [f"--model.{name}={_as_typed(value)}" for name, value in overrides.items()]
     dumped = _parser().dump(_parse(settings, flags), "json", skip_unset=False, skip_validation=True)
     return json.loads(dumped)["model"]
 
@@ -47,11 +45,21 @@ def spelled_out(settings: Settings) -> Settings:
     return {name: part for name, part in complete.items() if name not in _NOT_COMPARED}
 
 
+def _as_typed(value: Any) -> str:
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__qualname__}"
+    if isinstance(value, dict | list | tuple) or value is None:
+        return json.dumps(value, default=str)
+    return str(value.item() if hasattr(value, "item") else value)
+
+
 def _parse(settings: Settings, flags: Sequence[str] = ()) -> Namespace:
     try:
         return _parser().parse_args([f"--config={yaml.safe_dump({'model': settings})}", *flags])
     except argparse.ArgumentError as error:
-        raise InputError(f"{error}\nThe parts are: {', '.join(PART_NAMES)}.") from error
+        raise InputError(
+            f"{without_noise(error)}\nThe parts are: {', '.join(PART_NAMES)}."
+        ) from error
 
 
 @cache

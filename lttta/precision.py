@@ -5,6 +5,7 @@ import torch
 from lttta.errors import InputError
 
 PRECISIONS = ("32-true", "bf16-mixed", "64-true")
+_SHORT_NAMES = {"32": "32-true", "64": "64-true", "bf16": "bf16-mixed"}
 
 
 def default_precision(device_type: str) -> str:
@@ -13,9 +14,12 @@ def default_precision(device_type: str) -> str:
     return "bf16-mixed" if native else "32-true"
 
 
-def check_precision(precision: str) -> None:
-    if precision not in PRECISIONS:
+def checked_precision(precision: str | int) -> str:
+    """The full name of a precision that adaptation can use."""
+    name = _SHORT_NAMES.get(str(precision), str(precision))
+    if name not in PRECISIONS:
         raise InputError(
-            f"Precision {precision!r} would lose the small updates that adaptation is made of. "
-            f"Choose from: {', '.join(PRECISIONS)}."
+            f"Precision {precision!r} is not one that keeps the small updates that adaptation is "
+            f"made of. Choose from: {', '.join(PRECISIONS)}."
         )
+    return name

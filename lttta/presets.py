@@ -16,7 +16,13 @@ Settings = dict[str, Any]
 
 DEFAULT_METHOD = "auto"
 _FOLDER = files("lttta.configs") / "methods"
-_PROFILES = {"imagenet3dcc": ["imagenetc", "imagenet3dcc"], "digits": ["cifar10c", "digits"]}
+_PROFILES = {
+    "cifar10c": ["cifar10c"],
+    "cifar100c": ["cifar100c"],
+    "imagenetc": ["imagenetc"],
+    "imagenet3dcc": ["imagenetc", "imagenet3dcc"],
+    "digits": ["cifar10c", "digits"],
+}
 
 
 def names() -> list[str]:
@@ -41,7 +47,9 @@ def needs_source_data(name: str) -> bool:
 
 
 def benchmark_profiles(benchmark: str) -> list[str]:
-    return _PROFILES.get(benchmark, [benchmark])
+    if benchmark not in _PROFILES:
+        raise InputError(f"There is no benchmark {benchmark!r}. {suggest(benchmark, _PROFILES)}")
+    return _PROFILES[benchmark]
 
 
 def model_profiles(classes: int) -> list[str]:
@@ -51,14 +59,21 @@ def model_profiles(classes: int) -> list[str]:
 
 
 def merge(base: Settings, changes: Settings) -> Settings:
-    """Merge deeply, except that a part of another class drops the old part's arguments."""
+    """Merge deeply, except that a part of another class keeps only the old one's rate."""
     merged = dict(base)
     for key, change in changes.items():
         old = merged.get(key)
-        if isinstance(old, dict) and isinstance(change, dict) and _same_class(old, change):
-            change = merge(old, change)
+        if isinstance(old, dict) and isinstance(change, str) and "class_path" in old:
+            change = {"class_path": change}
+        if isinstance(old, dict) and isinstance(change, dict):
+            change = merge(old if _same_class(old, change) else _rate_only(old), change)
         merged[key] = change
     return merged
+
+
+def _rate_only(part: Settings) -> Settings:
+    arguments = part.get("init_args", {})
+    return {"init_args": {"lr": arguments["lr"]}} if "lr" in arguments else {}
 
 
 def _same_class(old: Settings, new: Settings) -> bool:

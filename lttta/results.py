@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from lttta.errors import InputError
 from lttta.files import atomic
 from lttta.learner import Learner
 
@@ -57,12 +58,28 @@ def summarize(
                 "device": torch.cuda.get_device_name(device)
                 if device.type == "cuda"
                 else f"{platform.machine()} CPU, {torch.get_num_threads()} threads",
+                "compiled": learner.network.compiled_shape is not None,
                 "processes": learner.processes.size,
             },
             "health": {**learner.method.health.signs(), **learner.events},
             "warnings": _warnings(learner, domains, skipped),
         }
     )
+
+
+def read(folder: Path) -> dict[str, Any] | None:
+    """A run's results, if it has written any."""
+    if not (path := folder / FILE).exists():
+        return None
+    try:
+        found = json.loads(path.read_bytes())
+        if found["format"] == FORMAT:
+            return found
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged. Restore it from a copy, or start a new run."
+        ) from error
+    raise InputError(f"{path} has format {found['format']}, not {FORMAT}. Upgrade lttta.")
 
 
 def write(results: dict[str, Any], folder: Path) -> None:

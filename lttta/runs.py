@@ -49,13 +49,17 @@ def _stream(cli: CommandLine) -> int:
     config = cli.saved_config()
     initial = state.read(cli.config.state) if cli.config.state and not saved else None
     described = protocol.describe(cli, config, initial)
-    if saved is not None:
-        earlier = saved["results"]
+    if earlier := saved["results"] if saved else resume and results.read(resume):
         protocol.check_unchanged(earlier["protocol"], described, folder)
         described["initial_state"] = earlier["protocol"]["initial_state"]
         if earlier["complete"]:
             _already_finished(earlier, folder)
             return 0
+        if earlier["images"] and not saved:
+            raise InputError(
+                f"{folder} has lost its {state.FILE}. Restore it, or start a new run with --config "
+                "and that run's config.yaml."
+            )
     record = RunRecord(folder, module, data, config, described, saved, initial)
     module.recorders = record.callbacks
     if cli.trainer.is_global_zero:
@@ -70,6 +74,10 @@ def _stream(cli: CommandLine) -> int:
             record.close()
         if record.results is not None:
             _conclude(cli.command, record.results, folder)
+    if record.results is None and cli.trainer.is_global_zero:  # Forked processes did the work.
+        if (outcome := results.read(folder)) is None:
+            raise InputError("No batch was run. Raise --trainer.limit_test_batches.")
+        _conclude(cli.command, outcome, folder)
     return 0
 
 
@@ -111,4 +119,5 @@ def _new_folder(cli: CommandLine) -> Path:
         r"[^\w-]+", "_", f"{cli.config.data.benchmark or cli.command}-{cli.config.method}"
     )
     # The suffix keeps apart runs that start in the same second.
-    return Path("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(2)}"
+    runs = Path(cli.config.trainer.default_root_dir or "runs")
+    return runs / f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{secrets.token_hex(2)}"

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lttta import presets, state
@@ -92,7 +93,7 @@ def test_a_reset_per_domain_equals_a_fresh_run(run):
 def test_tensorboard_has_one_rising_curve(run, tmp_path):
     run("--method=cotta", "--model.objective.views=1", output=tmp_path / "run")
     events = EventAccumulator(str(tmp_path / "run")).Reload()
-    for tag in ("stream/error", "adaptation/loss", "adaptation/gate_fired", "adaptation/restored"):
+    for tag in ("batch/error", "method/loss", "method/gate_fired", "method/restored"):
         assert [point.step for point in events.Scalars(tag)] == list(range(6))
     assert [point.step for point in events.Scalars("domain/nll")] == [2, 5]
     assert {"health/agreement", "health/shift", "health/diversity"} <= set(events.Tags()["scalars"])
@@ -141,6 +142,7 @@ def test_the_documented_objective_runs_from_the_users_file(run, tmp_path, monkey
         (["--method=tent", f"--model.source={MODELS}:without_norms"], "no BatchNorm"),
         (["--method=bn_adapt", f"--model.source={MODELS}:without_norms"], "no BatchNorm"),
         (["--trainer.precision=bf16-true"], "bf16-mixed"),
+        (["--trainer.gradient_clip_val=1"], "no effect"),
         (["--config=missing.yaml"], "quickstart"),
         (["--state=nowhere"], "nowhere"),
     ],
@@ -250,3 +252,39 @@ def test_help_and_the_list_of_methods(capsys):
     assert main([]) == main(["methods"]) == main(["test", "--help"]) == 0
     printed = capsys.readouterr().out
     assert all(word in printed for word in [*presets.names(), "--model.optimizer", "--data.root"])
+
+
+def test_a_finished_run_without_its_state_is_still_not_overwritten(run, tmp_path):
+    results = run("--method=tent", output=tmp_path)
+    (tmp_path / "state.pt").unlink()
+    assert main(["test", f"--resume={tmp_path}", "--method=source"]) == 2
+    assert main(["test", f"--resume={tmp_path}"]) == 0 and read_results(tmp_path) == results
+
+
+def test_a_run_cut_short_by_lightning_resumes_but_not_twice_at_once(run, tmp_path, capsys):
+    folder = tmp_path / "cut"
+    assert run("--method=tent", "--trainer.limit_test_batches=1", output=folder)["images"] == 4
+    with FileLock(folder / ".lock"):
+        assert main(["test", f"--resume={folder}"]) == 2
+    assert "still going on" in capsys.readouterr().err
+    assert main(["test", f"--resume={folder}"]) == 0
+    assert read_results(folder)["mean"] == run("--method=tent")["mean"]
+
+
+def test_settings_as_people_write_them(stream, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.yaml").write_text(
+        "output: ~/run\ntrainer:\nmodel.objective.views: 2\n"
+        "model:\n  optimizer: torch.optim.SGD\n  teacher: {decay: 5e-1}\n"
+    )
+    flags = ["--config=~/mine.yaml", "--method=feather", "--data.domains", "snow,fog"]
+    assert main(["test", *stream, *flags]) == 0
+    results = read_results(tmp_path / "run")
+    chosen = {
+        name: part["init_args"]
+        for name, part in results["protocol"]["settings"].items()
+        if isinstance(part, dict) and "init_args" in part
+    }
+    assert [domain["name"] for domain in results["domains"]] == ["snow", "fog"]
+    assert chosen["objective"]["views"] == 2 and chosen["teacher"]["decay"] == 0.5
+    assert chosen["optimizer"]["lr"] == 1.25e-3 and "nesterov" in chosen["optimizer"]

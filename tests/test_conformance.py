@@ -157,5 +157,5 @@ def test_a_stopped_run_resumes_exactly(method, number, code, unbroken, stream, f
         state.read(folder)["learner"]["student"] for folder in (tmp_path, unbroken(method)[0])
     )
     torch.testing.assert_close(*students, rtol=0, atol=0)
-    curve = EventAccumulator(str(tmp_path)).Reload().Scalars("stream/error")
+    curve = EventAccumulator(str(tmp_path)).Reload().Scalars("batch/error")
     assert [point.step for point in curve] == list(range(6))

@@ -1,5 +1,8 @@
 """Single steps against their equations, and the Python API's guards."""
 
+import copy
+
+import numpy as np
 import pytest
 import torch
 from lightning.pytorch import Trainer
@@ -133,3 +136,24 @@ def test_the_gate_lies_below_the_models_confidence():
     confidence = reference()(BATCHES[0]).softmax(1).amax(1).detach()
     gate = lttta.confidence_gate(reference(), BATCHES[0])
     assert gate == pytest.approx(float(confidence.quantile(0.05)) - 0.05)
+
+
+@pytest.mark.parametrize(
+    "options", [{"benchmark": "imagenet-c"}, {"std": [0]}, {"mean": [123]}, {"batch_size": -4}]
+)
+def test_wrong_options_are_refused(options):
+    with pytest.raises(InputError):
+        lttta.adapt(tiny(), "tent", **options)
+
+
+def test_probabilities_and_copies_are_refused():
+    with pytest.raises(InputError, match="softmax"):
+        lttta.adapt(nn.Sequential(tiny(), nn.Softmax(1)), "tent")(BATCHES[0])
+    with pytest.raises(InputError, match="state_dict"):
+        copy.deepcopy(lttta.adapt(tiny(), "tent"))
+
+
+def test_overrides_take_python_values():
+    overrides = {"optimizer": torch.optim.SGD, "optimizer.lr": np.float64(1e-5), "freeze_top": True}
+    learner = lttta.adapt(tiny(), "tent", overrides=overrides)._built((8, 8), 2)
+    assert type(learner.optimizer) is torch.optim.SGD and learner.optimizer.defaults["lr"] == 1e-5

@@ -36,7 +36,9 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
     if text is None:
-        raise InputError(f"{path} is not a text file. Save it as plain text, in UTF-8.")
+        raise InputError(
+            f"{path} is not a text file. Give a list in UTF-8 or, for images, their folder."
+        )
     return str(text).lstrip("\ufeff")
 
 

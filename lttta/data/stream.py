@@ -126,6 +126,18 @@ class StreamData(LightningDataModule):
                 f"A stream has at most {MOST_SEGMENTS:,} domains. Lower --data.repeats."
             )
 
+    def check(self) -> None:
+        """Refuse what is wrong whatever the model."""
+        self._check_flags()
+        root = Path(self.root).expanduser()
+        if self.benchmark != "digits" and not root.exists():
+            fetch = (
+                f", or fetch it with `lttta download {self.benchmark}`" if self.benchmark else ""
+            )
+            raise InputError(
+                f"There is no data at {root.absolute()}. Point --data.root at it{fetch}."
+            )
+
     def _check_flags(self) -> None:
         for flag, options in (("benchmark", Benchmark), ("sample_order", SampleOrder)):
             if (value := getattr(self, flag)) not in (None, *get_args(options)):

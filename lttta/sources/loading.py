@@ -33,9 +33,7 @@ def load_source(
         input_size: Replaces the side of the square that the model takes.
         classes: A text file of class names, one a line, in the order of the logits.
     """
-    mean, std = _per_channel("mean", mean), _per_channel("std", std)
-    if std is not None and min(std) <= 0:
-        raise InputError(f"--model.std must be above 0, not {list(std)}.")
+    mean, std = checked_normalization(mean, std)
     if input_size is not None and input_size < 1:
         raise InputError(f"--model.input_size must be 1 or more pixels, not {input_size}.")
     names = None if classes is None else _read_class_names(Path(classes).expanduser())
@@ -57,6 +55,16 @@ def load_source(
         # Other weights with other names are a model of other classes.
         source = replace(source, class_names=names, wnids=None if file else source.wnids)
     return replace(source, input_size=input_size or source.input_size)
+
+
+def checked_normalization(
+    mean: Sequence[float] | None, std: Sequence[float] | None
+) -> tuple[Sequence[float] | None, Sequence[float] | None]:
+    """Three values of each, where they are given."""
+    mean, std = _per_channel("mean", mean), _per_channel("std", std)
+    if std is not None and min(std) <= 0:
+        raise InputError(f"--model.std must be above 0, not {list(std)}.")
+    return mean, std
 
 
 def _build(name: str, weights: Path | None, benchmark: str | None, size: int | None) -> Source:

@@ -58,6 +58,8 @@ class Source:
                 f"{self.name} has {logits.shape[1]} classes, but {len(self.class_names)} class "
                 "names. Give --model.classes a file with one line for each class."
             )
+        if logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(())):
+            raise InputError(f"{self.name} returns probabilities. Remove its final softmax.")
         return logits.shape[1]
 
 
