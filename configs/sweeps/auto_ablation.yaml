@@ -1,17 +1,26 @@
-# `auto` without each of its parts, on the streams that need them.
+# auto without each of its parts, and with learning. Give --data.root and --data.clean_root.
 format: 1
 config: configs/cifar10c.yaml
 methods: [auto]
-flags: {data.batch_size: 16, model.health_every: 0}
+flags: {data.batch_size: 50, data.samples_per_domain: 200}
 overrides:
   stream:
-    shuffled: {data.samples_per_domain: 200, data.sample_order: shuffled}
-    by_class: {data.samples_per_domain: 200, data.sample_order: by_class}
-    mixed: {data.samples_per_domain: 200, data.sample_order: mixed_domains}
-    clean: {data.domains: [clean], data.samples_per_domain: 3000, data.sample_order: shuffled}
-  without:
-    nothing: {}
-    likeness: {model.statistics.by_likeness: false}
-    views: {model.objective.views: 1}
-    referee: {model.objective.referee: false}
-    class_runs: {model.objective.class_runs: false}
+    clean: {data.domains: [clean], data.samples_per_domain: 3000}
+    clean_by_class:
+      {data.domains: [clean], data.samples_per_domain: 3000, data.sample_order: by_class}
+    shuffled: {data.sample_order: shuffled}
+    by_class: {data.sample_order: by_class}
+    mixed: {data.sample_order: mixed_domains}
+  parts:
+    all: {}
+    source_statistics: {model.statistics: null}
+    no_likeness: {model.statistics.by_likeness: false}
+    one_view: {model.objective.views: 1}
+    no_referee: {model.objective.referee: false}
+    no_class_runs: {model.objective.class_runs: false}
+    learning_adapters:
+      model.adapters: Feather
+      model.trainable: adapters
+      model.optimizer: torch.optim.Adam
+      model.optimizer.lr: 1.0e-4
+      model.restoration: PullToSource

@@ -24,6 +24,9 @@ WIDTHS = (0.3, 2.7)
 SOURCE_IMAGES = 2
 # While classes come in runs, the stream's share falls from all to nothing between these depths.
 SHALLOW = (0.4, 0.8)
+# The past fades faster once about this many latest images differ from it by more than this many
+# variances, in some band.
+LATEST, CHANGE = 16, 0.3
 
 
 def spectra(images: Tensor) -> Tensor:
@@ -110,6 +113,7 @@ class Album(nn.Module):
     centres: Tensor
     masses: Tensor
     moments: Tensor
+    latest: Tensor
 
     def __init__(self, settings: Lookalikes, network: Network, views: int) -> None:
         super().__init__()
@@ -120,13 +124,18 @@ class Album(nn.Module):
         self.register_buffer("centres", zeros(settings.groups, BANDS))
         self.register_buffer("masses", zeros(settings.groups))
         self.register_buffer("moments", zeros(views, settings.groups, sum(self.sizes)))
+        # Fading sums of the latest spectra's powers 0, 1 and 2.
+        self.register_buffer("latest", zeros(3, BANDS))
 
     def admit(self, looks: Tensor, shallow: bool) -> list[Guide]:
         """Take in a batch's spectra. Every view of it must then pass through `guiding`, once."""
         if not self.norms:
             return []
         looks = looks if self.settings.by_likeness else torch.zeros_like(looks)
-        faded = self.masses * float(np.exp(-len(looks) / self.settings.window))
+        # A new class changes the spectra too, and is no reason to forget the other classes.
+        rate = 1 / self.settings.window + self._change(looks) * (not shallow) / LATEST
+        faded = self.masses * (-len(looks) * rate).clamp(min=-10).exp()
+        faded *= faded > 1e-6
         masses = torch.cat([faded, faded.new_ones(len(looks))])
         centres = torch.cat([self.centres, looks])
         depths = torch.arange(len(self.norms)).to(looks)[:, None, None] / len(self.norms)
@@ -146,6 +155,15 @@ class Album(nn.Module):
         self.centres.copy_(regrouping @ centres)
         layers = zip(weights / total, trust, self.moments.split(self.sizes, 2), strict=True)
         return [Guide(each, share, regrouping, moments) for each, share, moments in layers]
+
+    def _change(self, looks: Tensor) -> Tensor:
+        """How far the latest images have left the past behind. In a mixed stream they never do."""
+        self.latest.mul_((1 - 1 / LATEST) ** len(looks))
+        self.latest.add_(torch.stack([looks**power for power in range(3)]).sum(1))
+        count, (mean, square) = self.latest[0, 0], self.latest[1:] / self.latest[0]
+        past = F.normalize(self.masses, p=1, dim=0) @ self.centres
+        distance = ((mean - past) ** 2 / (square - mean**2).clamp(min=0.01)).max()
+        return (distance - CHANGE).relu() * (count > LATEST / 2)
 
     @contextmanager
     def guiding(self, guides: list[Guide], views: slice) -> Iterator[None]:

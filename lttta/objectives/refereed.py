@@ -45,6 +45,7 @@ class Refereed(Objective):
 
     doubts: Tensor
     dissent: Tensor
+    frozen_dissent: Tensor
     fallen_back: Tensor
 
     def __init__(
@@ -72,6 +73,7 @@ class Refereed(Objective):
         self.register_buffer("doubts", torch.zeros(3))
         # Likewise: of images, of the disagreement that doubt explains, then of each view's.
         self.register_buffer("dissent", torch.zeros(2 + self.views))
+        self.register_buffer("frozen_dissent", torch.zeros(2 + min(self.views, SHARP_VIEWS)))
         self.register_buffer("fallen_back", torch.tensor(False))
         self.to(network.device, network.dtype)
 
@@ -89,11 +91,13 @@ class Refereed(Objective):
         looks = spectra(images)
         guides = self.album.admit(looks, shallow=self.runs.found) if self.album else None
         adapted = self._run(learner.network, views, guides)
-        votes = self._votes(adapted)
+        votes = _votes(adapted, self.dissent)
         logits = _average(adapted, votes)
         learner.signals["views"] = votes.sum()
         if self.referee:
-            reference = _average(frozen, votes)
+            # Where the stream's statistics fail, the adapted model cannot judge a view.
+            frozen_votes = _votes(frozen, self.frozen_dissent).minimum(votes[:SHARP_VIEWS])
+            reference = _average(frozen, frozen_votes)
             share = self._frozen_share(learner, _average(adapted[:SHARP_VIEWS], votes), reference)
             logits = logits.lerp(reference, share)
         if self.class_runs:
@@ -113,17 +117,6 @@ class Refereed(Objective):
                 logits.append(network(torch.cat(views[chosen])))
             network.passes["forwards"] += together - 1
         return torch.cat(logits).unflatten(0, (len(views), -1))
-
-    def _votes(self, logits: Tensor) -> Tensor:
-        """Each view's weight. One that changes the class, like a mirrored digit, gets none."""
-        predicted = logits.argmax(2)
-        explained = 1 - (1 - _doubt(logits[0])) ** 2
-        _fade(self.dissent, VIEW_WINDOW, explained, *(predicted != predicted[0]))
-        images, by_doubt, by_view = self.dissent[0], self.dissent[1:2], self.dissent[2:]
-        expected = torch.cat([by_doubt, by_view[1:]]).min()
-        slack = 0.02 * images + 1
-        excess = (by_view + slack) / (expected + slack)
-        return ((DISSENT[1] - excess) / (DISSENT[1] - DISSENT[0])).clamp(0, 1)
 
     def _frozen_share(self, learner: "Learner", adapted: Tensor, frozen: Tensor) -> float:
         """Wrong statistics make a model unsure, so the share grows with the ratio of doubts."""
@@ -164,6 +157,18 @@ def view(images: Tensor, mirror: bool, right: int, down: int, smooth: bool) -> T
         return images
     rows = images[:, :, 1:] + images[:, :, :-1]
     return (rows[..., 1:] + rows[..., :-1]) / 4
+
+
+def _votes(logits: Tensor, dissent: Tensor) -> Tensor:
+    """Each view's weight. One that changes the class, like a mirrored digit, gets none."""
+    predicted = logits.argmax(2)
+    explained = 1 - (1 - _doubt(logits[0])) ** 2
+    _fade(dissent, VIEW_WINDOW, explained, *(predicted != predicted[0]))
+    images, by_doubt, by_view = dissent[0], dissent[1:2], dissent[2:]
+    expected = torch.cat([by_doubt, by_view[1:]]).min()
+    slack = 0.02 * images + 1
+    excess = (by_view + slack) / (expected + slack)
+    return ((DISSENT[1] - excess) / (DISSENT[1] - DISSENT[0])).clamp(0, 1)
 
 
 def _average(logits: Tensor, votes: Tensor) -> Tensor:

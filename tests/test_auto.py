@@ -1,0 +1,151 @@
+"""What each part of `auto` promises, on a small real model and on made-up predictions."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import lttta
+from lttta.cli import main
+from lttta.data import digits
+from lttta.norms.lookalike import BANDS, _merge, spectra
+from lttta.objectives.class_runs import ClassRuns
+from lttta.objectives.refereed import VIEWS, view
+from lttta.sources.digits import from_digits
+from tests.models import tiny, without_norms
+
+LEARNING = {"trainable": "norms", "optimizer": "torch.optim.SGD", "optimizer.lr": 0.1}
+
+
+@pytest.fixture(scope="module")
+def model():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return from_digits(None).model.eval().requires_grad_(False)
+
+
+def stream_of(domains, by_class=False):
+    images, labels = map(torch.cat, zip(*(digits.stream_set(d, 5) for d in domains), strict=True))
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))[:800]
+    order = order[labels[order].argsort(stable=True)] if by_class else order
+    return images[order] / 255, labels[order]
+
+
+def error(predict, images, labels, batch_size=32):
+    logits = torch.cat([predict(batch) for batch in images.split(batch_size)])
+    return 100 * float((logits.argmax(1) != labels).float().mean())
+
+
+def noise(count, side=32):
+    return torch.rand(count, 3, side, side, generator=torch.Generator().manual_seed(count))
+
+
+@pytest.mark.parametrize(("by_class", "batch_size"), [(False, 1), (False, 300), (True, 32)])
+def test_clean_digits_are_no_worse_than_frozen(model, by_class, batch_size):
+    stream = [part[: 150 * batch_size] for part in stream_of(["clean"], by_class)]
+    assert error(lttta.adapt(model), *stream, batch_size) <= error(model, *stream) + 1
+
+
+def test_a_stream_of_one_class_falls_back(model):
+    images, labels = stream_of(["clean"])
+    stream, adapted = (images[labels == 4], labels[labels == 4]), lttta.adapt(model)
+    assert error(lttta.adapt(model, "bn_adapt"), *stream) > 50
+    assert error(adapted, *stream) <= error(model, *stream) + 1
+    assert adapted.health()["fallbacks"] == 1
+
+
+def test_likeness_separates_mixed_domains(model):
+    stream = stream_of(["gaussian_noise", "blur", "contrast"])
+    blind = lttta.adapt(model, overrides={"statistics.by_likeness": False})
+    assert error(lttta.adapt(model), *stream) < min(error(m, *stream) for m in (blind, model)) - 10
+
+
+def test_mirrored_digits_lose_their_vote(model):
+    adapted = lttta.adapt(model)
+    error(adapted, *stream_of(["clean"]))
+    assert 1 <= adapted._learner.signals["views"] <= sum(not each[0] for each in VIEWS)
+
+
+def test_a_change_of_domain_clears_the_past(model):
+    adapted = lttta.adapt(model)
+    error(adapted, *stream_of(["gaussian_noise"]))
+    masses = adapted._learner.method.objective.album.masses
+    assert masses.sum() > 150
+    adapted(stream_of(["blur"])[0][:32])
+    assert masses.sum() < 50
+
+
+def filtered(classes, looks):
+    """Logits that are right about two times in three, before and after the filter."""
+    random = torch.Generator().manual_seed(0)
+    logits = 4 * F.one_hot(classes, 10) + 2 * torch.randn(len(classes), 10, generator=random)
+    runs = ClassRuns(10)
+    return logits, torch.cat(list(map(runs, logits.split(20), looks.split(20))))
+
+
+def test_runs_of_a_class_become_a_prior():
+    classes = torch.arange(10).repeat_interleave(50)
+    before, after = (z.argmax(1).ne(classes).sum() for z in filtered(classes, torch.zeros(500, 8)))
+    assert after < before / 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bias_that_comes_with_a_domain_is_not_taken_for_runs(seed):
+    random, domains = torch.Generator().manual_seed(seed), torch.arange(4).repeat_interleave(300)
+    biased = torch.rand(1200, generator=random) < 0.6
+    classes = torch.where(biased, domains, torch.randint(10, (1200,), generator=random))
+    assert torch.equal(*filtered(classes, 4.0 * domains[:, None].expand(-1, BANDS)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merging_keeps_every_image_and_separate_kinds_apart(seed):
+    random = np.random.default_rng(seed)
+    kinds = random.integers(4, size=60)
+    centres = 10 * kinds[:, None] + random.normal(size=(60, BANDS))
+    members = _merge(centres, random.uniform(0.5, 5, 60), 6)
+    assert members.shape == (6, 60) and (members.sum(0) == 1).all()
+    assert all(len(set(kinds[row > 0])) == 1 for row in members)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 5), (33, 20)])
+def test_views_and_spectra_take_any_size(size):
+    images = torch.full((2, 3, *size), 0.5)
+    assert all(torch.equal(view(images, *each), images) for each in VIEWS)
+    assert spectra(images).shape == (2, BANDS) and spectra(images).isfinite().all()
+
+
+def test_views_together_or_in_turn_give_the_same(monkeypatch):
+    def logits():
+        return list(map(lttta.adapt(tiny().double()), noise(12).split(4)))
+
+    together = logits()
+    monkeypatch.setattr("lttta.objectives.refereed.SMALL_BATCH", 0)
+    torch.testing.assert_close(logits(), together)
+
+
+def test_models_with_flat_norms_or_none():
+    flat = nn.Sequential(without_norms(), nn.BatchNorm1d(10, affine=False)).eval()
+    for model in (flat, without_norms()):
+        for images in (noise(1), noise(20)):
+            assert lttta.adapt(model)(images).isfinite().all()
+
+
+@pytest.mark.parametrize("statistics", ["Lookalikes", "BatchStatistics"])
+def test_learning_waits_for_enough_images_and_resumes(statistics):
+    overrides = {**LEARNING, "statistics": statistics, "objective.learn_every": 8}
+    whole, resumed = (lttta.adapt(tiny(), overrides=overrides) for _ in range(2))
+    batches = noise(20).split(2)
+    for batch in batches[:3]:
+        whole(batch)
+    weights = whole._learner.weights
+    assert torch.equal(weights.values, weights.start)
+    resumed.load_state_dict(whole.state_dict())
+    assert all(torch.equal(whole(batch), resumed(batch)) for batch in batches[3:])
+    assert not torch.equal(weights.values, weights.start)
+
+
+def test_bad_settings_are_refused(stream, tmp_path, capsys):
+    flags = ["--method=auto", "--model.objective.views=5", f"--output={tmp_path}"]
+    assert main(["test", *stream, *flags]) == 2
+    assert "objective.views" in capsys.readouterr().err
