@@ -1,9 +1,7 @@
 """The LightningModule: a frozen source model with adapters, which steps while it is tested."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
-from shutil import which
 from typing import Any
 
 import torch
@@ -17,9 +15,6 @@ from lttta.method import Method
 from lttta.parallel import Processes
 from lttta.sources import Source, load_source
 
-# On a GPU, compiling repays its start-up after about this many passes.
-COMPILE_FROM = 20_000
-
 
 class Adaptation(LightningModule):
     """Adapts a pretrained classifier to the stream that it is tested on.
@@ -31,7 +26,7 @@ class Adaptation(LightningModule):
         std: The three channel deviations that the model's input is normalized with.
         input_size: The side of the square that images are resized and cropped to.
         classes: A text file with the model's class names, one a line.
-        compile: Use torch.compile. By default, only on a GPU and for a long stream.
+        compile: Use torch.compile, which takes minutes to start.
         benchmark: The benchmark, which tells RobustBench's models apart.
     """
 
@@ -43,7 +38,7 @@ class Adaptation(LightningModule):
         std: list[float] | None = None,
         input_size: int | None = None,
         classes: Path | None = None,
-        compile: bool | None = None,
+        compile: bool = False,
         benchmark: str | None = None,
         **parts: Any,
     ) -> None:
@@ -69,13 +64,13 @@ class Adaptation(LightningModule):
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         if isinstance(data, StreamData):
             data.open(self.source, self.seed, self.labelled)
-            self._build(data.image_size, data.batch_size, data.batches)
+            self._build(data.image_size, data.batch_size)
 
     def learner_for(self, batch: Any) -> Learner:
         """The learner, which under a plain DataLoader is built from the first batch."""
         if self.learner is None:
             count, _, height, width = _images(batch).shape
-            return self._build((height, width), count, batches=0)
+            return self._build((height, width), count)
         return self.learner
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
@@ -84,24 +79,19 @@ class Adaptation(LightningModule):
 
     predict_step = test_step
 
-    def _build(self, image_size: tuple[int, int], batch_size: int, batches: int) -> Learner:
+    def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
         if self.learner is None:
             trainer = self.trainer
-            device = trainer.strategy.root_device
-            passes = batches * (self.method.objective.passes if self.method.objective else 1)
-            worth_it = device.type == "cuda" and passes >= COMPILE_FROM * trainer.world_size
-            # Triton builds its launchers with the machine's C compiler.
-            worth_it = worth_it and bool(find_spec("triton") and (which("gcc") or which("clang")))
             self.learner = Learner(
                 self.source,
                 self.method,
                 image_size,
                 batch_size,
-                device,
+                trainer.strategy.root_device,
                 trainer.precision,
                 self.seed,
                 Processes(trainer.global_rank, trainer.world_size),
-                worth_it if self.compile_passes is None else self.compile_passes,
+                self.compile_passes,
             )
         return self.learner
 

@@ -22,9 +22,6 @@ class Objective(nn.Module):
     Whatever is in its `state_dict` is saved with the run, and restored by a reset.
     """
 
-    # Roughly how many passes a batch takes, which decides whether compiling pays.
-    passes = 3
-
     def prepare(self, learner: "Learner") -> None:
         """Called once before the stream, to create state and to check for missing parts."""
 

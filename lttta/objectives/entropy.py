@@ -89,8 +89,6 @@ class SharpnessAwareEntropy(Objective):
         radius: How far away the worst weights are sought.
     """
 
-    passes = 6
-
     def __init__(self, margin: float = 0.4, radius: float = 0.05) -> None:
         super().__init__()
         require("objective.margin", margin, 0)

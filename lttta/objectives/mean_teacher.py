@@ -37,7 +37,6 @@ class MeanTeacher(Objective):
         require("objective.views", views, 1)
         self.gate = gate
         self.views = views
-        self.passes = views + 4
         self.loss = symmetric_cross_entropy if symmetric else cross_entropy
         self.augmentation = augmentation or Views()
 

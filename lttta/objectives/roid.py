@@ -21,7 +21,6 @@ class Roid(Objective):
         augmentation: What makes the consistency view. By default CoTTA's, without blur or noise.
     """
 
-    passes = 5
     recent: Tensor
 
     def __init__(self, correct_prior: bool = True, augmentation: Views | None = None) -> None:
