@@ -126,7 +126,7 @@ def adapt(
         raise InputError(f"adapt takes a plain torch.nn.Module, not a {type(model).__name__}.")
     if seed < 0 or (batch_size is not None and batch_size < 1):
         raise InputError("seed must be 0 or more, and batch_size 1 or more.")
-    profiles = presets.benchmark_profiles(benchmark) if benchmark else parts.profiles_for(model)
+    profiles = parts.profiles_for(model, benchmark)
     settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
     settings = parts.override(settings, overrides or {})
     timm_config = getattr(model, "pretrained_cfg", {})

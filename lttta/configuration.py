@@ -60,8 +60,7 @@ def compose(command: str, arguments: list[str]) -> Composition:
     preset = None
     # In a file with parts of its own, a name that is no preset's is only a label.
     if name in presets.names() or not own_parts:
-        presets.load(name)  # A misspelt name is refused before a model is loaded.
-        preset = presets.load(name, _profiles(model, data))["model"]
+        preset = presets.load(name, _profiles(name, model, data.get("benchmark")))["model"]
     config.update(method=name, model=merge(preset or {}, model))
     return Composition(config, _bracketed(flags), known.resume, preset)
 
@@ -104,8 +103,9 @@ def _config_paths(command: str, known: argparse.Namespace) -> list[Path]:
     return [*known.config, known.resume / CONFIG_FILE]
 
 
-def _profiles(model: Settings, data: Settings) -> list[str]:
-    if data.get("benchmark"):
-        return presets.benchmark_profiles(data["benchmark"])
-    weights = Path(model["weights"]) if model.get("weights") else None
-    return parts.profiles_for(load_source(model["source"], weights).model)
+def _profiles(method: str, model: Settings, benchmark: str | None) -> list[str]:
+    # The model is loaded here only if the preset depends on it.
+    if presets.WITHOUT_BATCHNORM not in presets.load(method) and benchmark:
+        return presets.benchmark_profiles(benchmark)
+    source = load_source(model["source"], model.get("weights"), benchmark)
+    return parts.profiles_for(source.model, benchmark)

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentParser, Namespace
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta import presets
 from lttta.errors import InputError, without_noise
@@ -21,11 +22,17 @@ PART_NAMES = tuple(field.name for field in fields(Method))
 _NOT_COMPARED = ("fitted", "health_every")
 
 
-def profiles_for(model: nn.Module) -> list[str]:
-    """The preset sections that suit a model, judged by its last layer's width."""
-    linear = [layer.out_features for layer in model.modules() if isinstance(layer, nn.Linear)]
-    convolutions = [layer.out_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)]
-    return presets.model_profiles((linear or convolutions or [0])[-1])
+def profiles_for(model: nn.Module, benchmark: str | None) -> list[str]:
+    """The preset sections for a model: by its benchmark or last layer's width, then its family."""
+    layers = list(model.modules())
+    family = (
+        [] if any(isinstance(each, _BatchNorm) for each in layers) else [presets.WITHOUT_BATCHNORM]
+    )
+    if benchmark:
+        return presets.benchmark_profiles(benchmark) + family
+    linear = [layer.out_features for layer in layers if isinstance(layer, nn.Linear)]
+    convolutions = [layer.out_channels for layer in layers if isinstance(layer, nn.Conv2d)]
+    return presets.model_profiles((linear or convolutions or [0])[-1]) + family
 
 
 def build(settings: Settings) -> Method:

@@ -15,6 +15,8 @@ from lttta.errors import InputError, suggest
 Settings = dict[str, Any]
 
 DEFAULT_METHOD = "auto"
+# With no statistics to adapt, all of the gain must come from the weights, at a higher rate.
+WITHOUT_BATCHNORM = "without_batchnorm"
 _FOLDER = files("lttta.configs") / "methods"
 _PROFILES = {
     "cifar10c": ["cifar10c"],

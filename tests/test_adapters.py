@@ -105,3 +105,11 @@ def test_a_saved_state_holds_no_frozen_weights():
     adapted(images())
     student = adapted.state_dict()["learner"]["student"]
     assert all(".adapter." in name or value.ndim == 1 for name, value in student.items())
+
+
+def test_the_rate_follows_the_models_family():
+    def rate(model):
+        learner = lttta.adapt(model, "feather_tent", benchmark="imagenetc")._built((32, 32), 2)
+        return learner.optimizer.defaults["lr"]
+
+    assert rate(FAMILIES["vit"]()) == 1e-3 and rate(tiny()) == 2.5e-5

@@ -6,3 +6,5 @@ model:
   optimizer: {init_args: {lr: 1.0e-4}}
 imagenetc:
   optimizer: {init_args: {lr: 2.5e-5}}
+without_batchnorm:
+  optimizer: {class_path: torch.optim.SGD, init_args: {lr: 1.0e-3, momentum: 0.9}}
