@@ -38,7 +38,7 @@ def report(paths: Sequence[Path], output: Path | None, details: bool = False) ->
     if not runs:
         raise InputError("\n".join(["There is no run to report.", *unreadable]))
     built = build_report(runs, unreadable)
-    terminal.show(built, details)
+    # The files come first, so that a closed pipe cannot lose them.
     if output is not None:
         try:
             formats.write_all(built, output)
@@ -46,5 +46,7 @@ def report(paths: Sequence[Path], output: Path | None, details: bool = False) ->
             raise InputError(
                 f"Cannot write the report to {output}: {error}. Choose another --output."
             ) from error
+    terminal.show(built, details)
+    if output is not None:
         print(f"Wrote {output / 'report.html'}, .md, .csv and .tex")
     return 2 if unreadable else 0
