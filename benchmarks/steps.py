@@ -23,6 +23,7 @@ from torchvision.models import resnet50
 
 import lttta
 from lttta import presets
+from lttta.allocator import keep_freed_memory
 from lttta.results import peak_memory_mb
 from lttta.sources import load_source
 from lttta.sources.from_robustbench import zoo_models
@@ -78,6 +79,7 @@ def build_step(case: str, other: str, model: nn.Module, benchmark: str, images: 
         file, factory = other.rsplit(":", 1)
         step = runpy.run_path(file)[factory](model, method.split("/")[1], precision, benchmark)
         return lambda batch: step(batch / 255)
+    keep_freed_memory()  # As the command line does.
     options = {"precision": precision or None, "compile": bool(compiled)}
     if method == "convolutions":
         return convolutions(model, images, torch.bfloat16 if "bf16" in precision else torch.float32)
@@ -124,7 +126,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each case")
     arguments = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lttta.runs", "torchvision"])
+    context.set_forkserver_preload(["lttta.runs", "torchvision", "torch._dynamo"])
     print(f"{arguments.model:<34}{'ms a step':>10}{'start-up s':>12}{'peak MB':>10}")
     for case in arguments.cases:
         with ProcessPoolExecutor(1, context) as process:

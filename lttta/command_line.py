@@ -14,6 +14,7 @@ import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from lttta.allocator import keep_freed_memory
 from lttta.configuration import compose
 from lttta.data import StreamData
 from lttta.errors import InputError, without_noise
@@ -59,6 +60,7 @@ class CommandLine(LightningCLI):
 
     def __init__(self, command: str, arguments: list[str]) -> None:
         quieten()
+        keep_freed_memory()
         # So that a class_path may name a file in the working folder, as under `python -m`.
         if os.getcwd() not in sys.path:
             sys.path.append(os.getcwd())

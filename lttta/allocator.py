@@ -1,0 +1,17 @@
+"""Keeping freed memory for the next pass."""
+
+import ctypes
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each pass's activations to the system, and faulting them in anew.
+
+    It affects the whole process, so the command line calls it and `lttta.adapt` does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # The most that glibc allows.
+        mallopt(M_TRIM_THRESHOLD, 2**30)
