@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ from tests.layouts import write_cifar_c, write_class_folders
 
 MODELS = Path(__file__).with_name("models.py")
 torch.set_num_threads(1)
+# A shell's background jobs ignore Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def read_results(folder):
