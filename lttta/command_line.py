@@ -130,7 +130,7 @@ class CommandLine(LightningCLI):
         if not self.config.save_every >= 0:
             raise InputError("--save_every must be 0 or more seconds.")
         # Before the model, whose weights may take a while to fetch.
-        if self.command != "fit":
+        if self.command in ("test", "predict"):
             StreamData(**self.config.data).check()
 
     def instantiate_trainer(self, **kwargs: Any) -> Any:

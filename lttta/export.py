@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
         raise InputError(f"{run} holds no run. Give the --output of `lttta test` or `predict`.")
     saved = state.read(run)
     flags = [f"--trainer.{flag}={value}" for flag, value in ON_ONE_CPU.items()]
-    cli = CommandLine("test", [f"--config={run / CONFIG_FILE}", *flags])
+    cli = CommandLine("export", [f"--config={run / CONFIG_FILE}", *flags])
     source, method, size = cli.model.source, cli.model.method, tuple(saved["image_size"])
     source_layout = {name: tensor.shape for name, tensor in source.model.state_dict().items()}
     learner = Learner(source, method, size, saved["batch_size"], torch.device("cpu"))

@@ -57,10 +57,10 @@ def test_the_papers_parameter_counts(dataset, name, counts):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_any_family_starts_unchanged_and_learns(family):
     torch.manual_seed(0)
-    model = FAMILIES[family]().eval()
+    model = FAMILIES[family]().eval().double()
     plain = {"mean": [0, 0, 0], "std": [1, 1, 1]}
     adapted = lttta.adapt(model, "feather_tent", overrides={"statistics": None}, **plain)
-    torch.testing.assert_close(adapted(images()), model(images()), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(adapted(images()), model(images().double()))
     weights = adapted._learner.weights
     moved = weights.split(weights.values != weights.start)
     assert any(".adapter." in name and change.any() for name, change in moved.items())

@@ -263,7 +263,7 @@ def test_a_finished_run_without_its_state_is_still_not_overwritten(run, tmp_path
 
 def test_a_run_cut_short_by_lightning_resumes_but_not_twice_at_once(run, tmp_path, capsys):
     folder = tmp_path / "cut"
-    assert run("--method=tent", "--trainer.limit_test_batches=1", output=folder)["images"] == 4
+    assert run("--method=tent", "--trainer.limit_test_batches=2", output=folder)["images"] == 8
     with FileLock(folder / ".lock"):
         assert main(["test", f"--resume={folder}"]) == 2
     assert "still going on" in capsys.readouterr().err
