@@ -19,7 +19,11 @@ FAMILIES = {
     ),
     "efficientnet": lambda: timm.create_model("test_efficientnet", num_classes=10),
     "groupnorm_resnet": lambda: timm.create_model(
-        "resnet18", num_classes=10, norm_layer="groupnorm", channels=(32, 32, 32, 64)
+        "resnet18",
+        num_classes=10,
+        norm_layer="groupnorm",
+        channels=(32, 32, 32, 64),
+        zero_init_last=False,
     ),
     "flattened_by_view": lambda: FlattenedByView(),
 }
