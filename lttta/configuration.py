@@ -61,7 +61,9 @@ def compose(command: str, arguments: list[str]) -> Composition:
     # In a file with parts of its own, a name that is no preset's is only a label.
     if name in presets.names() or not own_parts:
         preset = presets.load(name, _profiles(name, model, data.get("benchmark")))["model"]
-    config.update(method=name, model=merge(preset or {}, model))
+    # A run's own config names every part, and must not gain what its preset has gained since.
+    complete = set(parts.PART_NAMES) <= set(model)
+    config.update(method=name, model=model if complete else merge(preset or {}, model))
     return Composition(config, _bracketed(flags), known.resume, preset)
 
 

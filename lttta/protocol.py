@@ -55,6 +55,8 @@ def describe(
 
 
 def check_unchanged(earlier: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
+    # A setting that an earlier release lacked takes its default.
+    earlier = earlier | {"settings": parts.spelled_out(earlier["settings"])}
     for key in _FIXED_ON_RESUME:
         if json.dumps(earlier[key], sort_keys=True) != json.dumps(now[key], sort_keys=True):
             what = {"weights_hash": "model", "data": "stream"}.get(key, key)
