@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from lttta.api import AdaptedModel, adapt, confidence_gate
 
 __all__ = ["AdaptedModel", "adapt", "confidence_gate"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, callbacks/ and configs/ lie beside this package, not inside it.
 _root = Path(__file__).resolve().parent.parent

@@ -36,6 +36,7 @@ class Learner:
         weights: What trains.
         signals: Numbers that parts report about the latest step, for logs and callbacks.
         events: How often each reset, fallback or skipped update has happened.
+        first_memory: What the method's parts remembered before the first batch.
         steps: Batches so far.
         age: Batches since the last full reset.
         updated: Whether the latest step moved the weights.
@@ -83,7 +84,7 @@ class Learner:
             callback.attach(self)
         if method.objective is not None:
             method.objective.prepare(self)
-        self._first_memory = copy.deepcopy(self._memory())
+        self.first_memory = copy.deepcopy(self._memory())
 
     @torch.inference_mode(False)
     def step(self, images: Tensor) -> Tensor:
@@ -139,12 +140,15 @@ class Learner:
     @torch.inference_mode(False)
     def reset(self) -> None:
         """Return weights, teacher, optimizer and the method's memory to their start."""
-        self.weights.values.copy_(self.weights.start)
-        self.optimizer = self._new_optimizer()
-        self._load_memory(self._first_memory)
+        self.reset_weights()
+        self._load_memory(self.first_memory)
         for callback in self.method.callbacks:
             callback.on_reset(self)
         self.age = 0
+
+    def reset_weights(self) -> None:
+        self.weights.values.copy_(self.weights.start)
+        self.optimizer = self._new_optimizer()
 
     def state_dict(self) -> dict[str, Any]:
         """All that the stream has changed, and no frozen weights. Tensors are not copied."""

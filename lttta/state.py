@@ -11,8 +11,9 @@ import torch
 from lttta.errors import InputError
 from lttta.files import atomic
 from lttta.learner import Learner
+from lttta.migrations import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 FILE = "state.pt"
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
 
@@ -29,7 +30,10 @@ def capture(learner: Learner) -> dict[str, Any]:
 
 def restore(learner: Learner, state: Mapping[str, Any]) -> None:
     """Load a state, or refuse it and leave the learner as it was."""
-    for key, own in _identity(learner).items():
+    identity = _identity(learner)
+    if state["format"] == 1:
+        state = from_format_1(state, learner, identity)
+    for key, own in identity.items():
         if state["identity"][key] != own:
             raise InputError(
                 f"The saved state does not fit: it was made with other {key}. Use the model and "
@@ -41,9 +45,10 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
 def check(state: Any, name: str) -> None:
     if not isinstance(state, Mapping) or "format" not in state:
         raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {FILE}.")
-    if state["format"] != FORMAT:
+    if state["format"] not in range(1, FORMAT + 1):
         raise InputError(
-            f"{name} has format {state['format']}, and this version reads {FORMAT}. Upgrade lttta."
+            f"{name} has format {state['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade lttta."
         )
 
 

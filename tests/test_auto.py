@@ -11,7 +11,8 @@ from lttta.cli import main
 from lttta.data import digits
 from lttta.norms.lookalike import BANDS, _merge, spectra
 from lttta.objectives.class_runs import ClassRuns
-from lttta.objectives.refereed import VIEWS, view
+from lttta.objectives.fixed_views import VIEWS, view
+from lttta.objectives.referee import Referee
 from lttta.sources.digits import from_digits
 from tests.models import tiny, without_norms
 
@@ -149,3 +150,70 @@ def test_bad_settings_are_refused(stream, tmp_path, capsys):
     flags = ["--method=auto", "--model.objective.views=5", f"--output={tmp_path}"]
     assert main(["test", *stream, *flags]) == 2
     assert "objective.views" in capsys.readouterr().err
+
+
+def test_deep_norms_keep_the_source_where_few_classes_come_at_random(model):
+    images, labels = stream_of(["gaussian_noise"])
+    few = labels < 2
+    # These classes alternate, so that no runs give them away.
+    order = torch.stack([(labels == digit).nonzero()[:70, 0] for digit in (0, 1)], 1).flatten()
+    assert few[order].all()
+    probing, blind = (
+        lttta.adapt(model),
+        lttta.adapt(model, overrides={"objective.probe_depth": False}),
+    )
+    errors = [error(each, images[order], labels[order], 10) for each in (probing, blind)]
+    assert errors[0] < errors[1] - 5 and probing._learner.signals["shallowness"] == 1
+    error(probing, images, labels)
+    assert probing._learner.signals["shallowness"] < 1
+
+
+def test_a_frozen_model_that_is_sure_of_one_class_for_everything_loses(model):
+    images, labels = stream_of(["contrast"])
+    confidence, predicted = model(images).softmax(1).max(1)
+    assert predicted.bincount().max() > 0.8 * len(labels) and confidence.mean() > 0.8
+    assert error(lttta.adapt(model), images, labels) < 25
+
+
+def test_models_that_mostly_agree_count_alike():
+    logits = torch.randn(200, 50, generator=torch.Generator().manual_seed(0))
+    agreeing, differing = Referee(50), Referee(50)
+    agreeing.compare(3 * logits, logits)
+    differing.compare(3 * logits.roll(1, 0), logits)
+    assert differing.frozen_share < 0.2 and 0.5 <= agreeing.frozen_share < 1
+
+
+def test_learning_that_does_harm_is_undone(model):
+    stream = stream_of(["gaussian_noise", "blur"])
+    reckless = {"optimizer.lr": 1.0, "objective.learn_every": 32}
+    sound, adapted = lttta.adapt(model), lttta.adapt(model, overrides=reckless)
+    error(sound, *stream)
+    assert "resets" not in sound.health() and sound._learner.network.passes["backwards"]
+    weights = adapted._built((16, 16), 32).weights
+    weights.values.normal_(generator=torch.Generator().manual_seed(0))
+    adapted._learner.method.objective.probe = None
+    adapted._learner.method.objective.album = None
+    adapted(stream[0][:32])
+    assert adapted.health()["resets"] == 1 and torch.equal(weights.values, weights.start)
+
+
+def test_a_backbone_under_no_grad_still_predicts():
+    class Probe(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.head = tiny(), nn.Linear(10, 4)
+
+        def forward(self, images):
+            with torch.no_grad():
+                features = self.backbone(images)
+            return self.head(features)
+
+    overrides = {"objective.learn_every": 4, "objective.probe_depth": False}
+    assert lttta.adapt(Probe(), overrides=overrides)(noise(8)).isfinite().all()
+
+
+def test_the_default_trains_two_adapters_and_the_norms():
+    model = tiny()
+    learner = lttta.adapt(model, overrides={"adapters.group_size": 1})._built((32, 32), 4)
+    hosts = {name.split(".adapter.")[0] for name in learner.weights.parameters if "adapter" in name}
+    assert hosts == {"2.1.conv1", "2.2.conv1"} and "1.weight" in learner.weights.parameters

@@ -28,6 +28,8 @@ def overrides(method):
         changes = {"objective.views": 4, "objective.gate": 0.99, "teacher.decay": 0.9}
     elif objective == "BalancedReplay":
         changes = {"objective.capacity": 6}
+    elif objective == "Refereed":
+        changes = {"objective.learn_every": 6, "objective.learn_from": 5}
     if model.get("reset", {}).get("class_path") == "PeriodicReset":
         changes["reset.every"] = 4
     return changes

@@ -1,4 +1,4 @@
-# auto without each of its parts, and with learning. Give --data.root and --data.clean_root.
+# auto without each of its parts. Give --data.root and --data.clean_root.
 format: 1
 config: configs/cifar10c.yaml
 methods: [auto]
@@ -18,9 +18,15 @@ overrides:
     one_view: {model.objective.views: 1}
     no_referee: {model.objective.referee: false}
     no_class_runs: {model.objective.class_runs: false}
-    learning_adapters:
-      model.adapters: Feather
-      model.trainable: adapters
-      model.optimizer: torch.optim.Adam
-      model.optimizer.lr: 1.0e-4
-      model.restoration: PullToSource
+    no_depth_probe: {model.objective.probe_depth: false}
+blocks:
+  short: {}
+  # Learning needs a longer stream to show.
+  learning:
+    flags: {data.batch_size: 200, data.samples_per_domain: 2000}
+    overrides:
+      stream:
+        standard: {data.sample_order: stored}
+      parts:
+        no_adapters: {model.adapters: null, model.trainable: norms}
+        no_learning: {model.adapters: null, model.trainable: nothing}

@@ -32,7 +32,15 @@ blocks:
         standard: {data.samples_per_domain: 2000}
       data.sample_order: [stored]
       data.batch_size: [200]
+  long_runs:
+    methods: [auto]
+    overrides:
+      shift:
+        standard: {data.samples_per_domain: 2000}
+      data.sample_order: [by_class]
+      data.batch_size: [200]
   long:
+    methods: [roid, auto]
     overrides:
       shift:
         long: {data.samples_per_domain: 200, data.repeats: 20}

@@ -4,15 +4,16 @@ config: configs/imagenetc.yaml
 methods: [source, roid, auto]
 flags: {data.samples_per_domain: 128}
 overrides:
-  model.source: [timm:resnet50.tv_in1k, timm:vit_base_patch16_224.augreg2_in21k_ft_in1k]
   stream:
-    clean: {data.domains: [clean], data.batch_size: 16}
-    shuffled: {data.sample_order: shuffled}
-    by_class: {data.sample_order: by_class}
-    mixed: {data.sample_order: mixed_domains, data.batch_size: 4}
+    clean: &clean {data.domains: [clean], data.samples_per_domain: 500, data.batch_size: 16}
+    shuffled: &shuffled {data.sample_order: shuffled}
 blocks:
-  both: {}
-  batch_norm:
-    methods: [bn_adapt]
+  resnet50:
+    methods: [source, bn_adapt, roid, auto]
     overrides:
-      model.source: [timm:resnet50.tv_in1k]
+      stream:
+        clean: *clean
+        shuffled: *shuffled
+        mixed: {data.sample_order: mixed_domains, data.batch_size: 4}
+  vit_b:
+    flags: {model.source: timm:vit_base_patch16_224.augreg2_in21k_ft_in1k}

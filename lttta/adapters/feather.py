@@ -27,18 +27,31 @@ class Feather(Adapters):
             convolutions.
         group_size: Channels per group, or the largest divisor of a layer's width below it.
         rank: The rank of LoRA adapters.
+        at_most: Thin the default placement to this many adapters, evenly spaced.
     """
 
-    def __init__(self, layers: list[str] | None = None, group_size: int = 8, rank: int = 8) -> None:
+    def __init__(
+        self,
+        layers: list[str] | None = None,
+        group_size: int = 8,
+        rank: int = 8,
+        at_most: int | None = None,
+    ) -> None:
         require("adapters.group_size", group_size, 1)
         require("adapters.rank", rank, 1)
+        if at_most is not None:
+            require("adapters.at_most", at_most, 1)
         self.layers = layers
         self.group_size = group_size
         self.rank = rank
+        self.at_most = at_most
 
     def inject(self, network: Network) -> None:
         hosts = _hosts(network)
         names = _matching(hosts, self.layers) if self.layers else self._automatic(network, hosts)
+        if not self.layers and self.at_most and len(names) > self.at_most:
+            gaps = self.at_most + 1
+            names = [names[len(names) * place // gaps] for place in range(1, gaps)]
         generator = torch.Generator().manual_seed(0)
         for name in names:
             host = hosts[name]

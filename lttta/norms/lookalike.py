@@ -22,7 +22,7 @@ BANDS = 8
 WIDTHS = (0.3, 2.7)
 # The source's statistics count as this many images.
 SOURCE_IMAGES = 2
-# While classes come in runs, the stream's share falls from all to nothing between these depths.
+# In a shallow pass, the stream's share falls from all to nothing between these depths.
 SHALLOW = (0.4, 0.8)
 # The past fades faster once about this many latest images differ from it by more than this many
 # variances, in some band.
@@ -74,7 +74,7 @@ class Guide(NamedTuple):
     """What one norm needs for one batch. Columns stand for the groups, then the batch's images."""
 
     weights: Tensor  # How much each column counts for each image.
-    trust: Tensor  # Each image's share of the stream's statistics, against the source's.
+    trust: Tensor  # The stream's share against the source's, for each view and image.
     regrouping: Tensor  # How much each column counts for each group afterwards.
     moments: Tensor  # The groups' means and mean squares in each view, updated in place.
 
@@ -127,13 +127,16 @@ class Album(nn.Module):
         # Fading sums of the latest spectra's powers 0, 1 and 2.
         self.register_buffer("latest", zeros(3, BANDS))
 
-    def admit(self, looks: Tensor, shallow: bool) -> list[Guide]:
-        """Take in a batch's spectra. Every view of it must then pass through `guiding`, once."""
-        if not self.norms:
-            return []
+    def admit(self, looks: Tensor, shallowness: Tensor, forget: bool) -> list[Guide]:
+        """Take in a batch's spectra. Every view of it must then pass through `guiding`, once.
+
+        Args:
+            looks: The spectra.
+            shallowness: For each view, how far deep norms keep the source's statistics, 0 to 1.
+            forget: Whether a change in the spectra makes the past fade faster.
+        """
         looks = looks if self.settings.by_likeness else torch.zeros_like(looks)
-        # A new class changes the spectra too, and is no reason to forget the other classes.
-        rate = 1 / self.settings.window + self._change(looks) * (not shallow) / LATEST
+        rate = 1 / self.settings.window + self._change(looks) * forget / LATEST
         faded = self.masses * (-len(looks) * rate).clamp(min=-10).exp()
         faded *= faded > 1e-6
         masses = torch.cat([faded, faded.new_ones(len(looks))])
@@ -145,9 +148,9 @@ class Album(nn.Module):
         weights = likeness * masses
         total = weights.sum(2, keepdim=True)
         effective = total**2 / (weights * likeness).sum(2, keepdim=True)
-        trust = effective / (effective + SOURCE_IMAGES)
-        if shallow:
-            trust = trust * ((SHALLOW[1] - depths) / (SHALLOW[1] - SHALLOW[0])).clamp(0, 1)
+        deep = ((depths - SHALLOW[0]) / (SHALLOW[1] - SHALLOW[0])).clamp(0, 1)
+        kept = 1 - deep * shallowness[:, None]
+        trust = (effective / (effective + SOURCE_IMAGES))[:, None] * kept[..., None]
         members = _merge(centres.double().cpu().numpy(), masses.double().cpu().numpy(), len(faded))
         shares = torch.from_numpy(members).to(masses) * masses
         regrouping = F.normalize(shares, p=1)
@@ -169,7 +172,7 @@ class Album(nn.Module):
     def guiding(self, guides: list[Guide], views: slice) -> Iterator[None]:
         """For one pass over those views of the batch, one after another."""
         for norm, guide in zip(self.norms, guides, strict=True):
-            norm.guide = guide._replace(moments=guide.moments[views])
+            norm.guide = guide._replace(trust=guide.trust[views], moments=guide.moments[views])
         try:
             yield
         finally:

@@ -1,32 +1,26 @@
 """A few views of the adapted model, with the frozen model as referee and fallback."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from lttta.errors import require
 from lttta.network import Network
 from lttta.norms.lookalike import Album, Guide, Lookalikes, spectra
 from lttta.objectives.base import Objective, Outcome
 from lttta.objectives.class_runs import ClassRuns
-from lttta.objectives.roid import Roid
+from lttta.objectives.depth import DepthProbe
+from lttta.objectives.fixed_views import SHARP_MIRROR, VIEWS, average, view, vote
+from lttta.objectives.learning import GuardedLearning
+from lttta.objectives.referee import Referee
 
 if TYPE_CHECKING:
     from lttta.learner import Learner
 
-# Mirrored or not; the move right and down, in 32nds of the side; and whether half a pixel is added,
-# which smooths. The frozen model gets only the first two, since smoothing is a shift to it.
-VIEWS = ((False, 0, 0, False), (True, -2, 1, False), (True, 0, 0, True), (False, 1, -2, True))
-SHARP_VIEWS = 2
-# Over how many images the models' doubts fade, and the views' disagreements.
-DOUBT_WINDOW, VIEW_WINDOW = 100, 500
-# A view loses its vote between these multiples of the disagreement that is to be expected.
-DISSENT = (1.4, 2.0)
-LEAST_FROZEN_SHARE = 0.2
+# From this share up, the frozen model is worth a second view.
+SECOND_VIEW_SHARE = 0.4
 # Larger batches are predicted in pieces, since comparing images takes quadratic time.
 PIECE = 256
 # Up to this batch size, all views go through a network together.
@@ -40,70 +34,104 @@ class Refereed(Objective):
         views: How many fixed views are averaged, from 1 to 4. The first is the image itself.
         referee: Whether to blend in the frozen model's prediction.
         class_runs: Whether to notice classes that come in runs, and use them as a prior.
-        learn_every: Where something trains, the fewest images behind one step on ROID's loss.
+        learn_every: Where something trains, the fewest images between two steps on ROID's loss.
+        learn_from: How many of those, the latest, a step uses. By default all.
+        probe_depth: Whether to try each image with and without the stream's statistics in the deep
+            norms, and go by the surer. If not, they are used unless classes come in runs.
     """
 
-    doubts: Tensor
     dissent: Tensor
     frozen_dissent: Tensor
-    fallen_back: Tensor
 
     def __init__(
-        self, views: int = 4, referee: bool = True, class_runs: bool = True, learn_every: int = 64
+        self,
+        views: int = 3,
+        referee: bool = True,
+        class_runs: bool = True,
+        learn_every: int = 64,
+        learn_from: int | None = None,
+        probe_depth: bool = True,
     ) -> None:
         super().__init__()
         require("objective.views", views, 1, len(VIEWS))
         require("objective.learn_every", learn_every, 2)
+        if learn_from is not None:
+            require("objective.learn_from", learn_from, 2)
         self.views = views
         self.referee = referee
         self.class_runs = class_runs
-        self.learn_every = learn_every
-        self.roid = Roid(correct_prior=False)
-        self.waiting: list[Tensor] = []
+        self.probe_depth = probe_depth
+        self.learning = GuardedLearning(learn_every, learn_from)
 
     def prepare(self, learner: "Learner") -> None:
         network, statistics = learner.network, learner.method.statistics
-        self.album = None
+        self.album = self.probe = None
         if isinstance(statistics, Lookalikes):
-            self.album = Album(statistics, network, self.views)
-            network.compiled_shape = None  # These norms change their state within a pass.
+            album = Album(statistics, network, self.views + self.probe_depth)
+            if album.norms:
+                self.album, self.probe = album, DepthProbe() if self.probe_depth else None
+                network.compiled_shape = None  # These norms change their state within a pass.
+        self.judge = Referee(learner.classes)
         self.runs = ClassRuns(learner.classes)
-        self.roid.prepare(learner)
-        # Fading sums: of images, then of the adapted and the frozen model's doubt.
-        self.register_buffer("doubts", torch.zeros(3))
-        # Likewise: of images, of the disagreement that doubt explains, then of each view's.
+        self.learning.roid.prepare(learner)
         self.register_buffer("dissent", torch.zeros(2 + self.views))
-        self.register_buffer("frozen_dissent", torch.zeros(2 + min(self.views, SHARP_VIEWS)))
-        self.register_buffer("fallen_back", torch.tensor(False))
+        self.register_buffer("frozen_dissent", torch.zeros(4))
         self.to(network.device, network.dtype)
 
     def forward(self, learner: "Learner", images: Tensor) -> Outcome:
         with torch.no_grad():
             pieces = images.tensor_split(-(-len(images) // PIECE))
             logits = torch.cat([self._predict(learner, piece) for piece in pieces])
-        return Outcome(logits, self._learn(learner, images))
+        # A batch of few classes would teach the model to forget the others.
+        return Outcome(logits, self.learning.losses(learner, images, pause=self.shallowness == 1))
+
+    @property
+    def shallowness(self) -> float:
+        """How far deep norms keep the source's statistics: 1 where few classes make the stream."""
+        return 1.0 if self.runs.found else self.probe.shallowness if self.probe else 0.0
 
     def _predict(self, learner: "Learner", images: Tensor) -> Tensor:
-        views = [view(images, *each) for each in VIEWS[: self.views]]
-        frozen = self._run(learner.frozen, views[: SHARP_VIEWS if self.referee else 1])
+        twice = self.referee and self.views > 1 and self.judge.frozen_share >= SECOND_VIEW_SHARE
+        mirrored = [view(images, *SHARP_MIRROR)] if twice else []
+        frozen = self._run(learner.frozen, [images, *mirrored])
         if not frozen.isfinite().all():  # Such a batch must not enter any memory.
             return frozen[0]
         looks = spectra(images)
-        guides = self.album.admit(looks, shallow=self.runs.found) if self.album else None
-        adapted = self._run(learner.network, views, guides)
-        votes = _votes(adapted, self.dissent)
-        logits = _average(adapted, votes)
+        adapted = self._adapted(learner, images, looks)
+        if self.probe:
+            adapted, shallow = adapted[:-1], adapted[-1]
+            self.probe.compare(adapted[0], shallow)
+            self.judge.compare_classes(shallow, frozen[0])
+            learner.signals["shallowness"] = shallowness = self.shallowness
+            adapted[0].lerp_(shallow, shallowness)
+        votes = vote(adapted, self.dissent)
+        logits = average(adapted, votes)
         learner.signals["views"] = votes.sum()
         if self.referee:
-            # Where the stream's statistics fail, the adapted model cannot judge a view.
-            frozen_votes = _votes(frozen, self.frozen_dissent).minimum(votes[:SHARP_VIEWS])
-            reference = _average(frozen, frozen_votes)
-            share = self._frozen_share(learner, _average(adapted[:SHARP_VIEWS], votes), reference)
+            self.judge.compare(adapted[0], frozen[0])
+            reference = frozen[0]
+            if twice:  # Where the stream's statistics fail, the adapted model cannot judge a view.
+                reference = average(frozen, vote(frozen, self.frozen_dissent).minimum(votes[:2]))
+            learner.signals["frozen_share"] = share = self.judge.frozen_share
+            if self.judge.falls_back(share):
+                learner.events["fallbacks"] += 1
             logits = logits.lerp(reference, share)
         if self.class_runs:
             logits = self.runs(logits, looks)
             learner.signals["class_runs"] = float(self.runs.found)
         return logits
+
+    def _adapted(self, learner: "Learner", images: Tensor, looks: Tensor) -> Tensor:
+        """Each view's logits. With the probe, the plain image is first deep and last shallow."""
+        views = [view(images, *each) for each in VIEWS[: self.views]]
+        if self.album is None:
+            return self._run(learner.network, views)
+        shallowness = [self.shallowness] * len(views)
+        if self.probe:
+            views, shallowness = [*views, views[0]], [0, *shallowness[1:], 1]
+        # A new class changes the spectra too, and is no reason to forget the other classes.
+        guides = self.album.admit(looks, looks.new_tensor(shallowness), forget=not self.runs.found)
+        return self._run(learner.network, views, guides)
 
     def _run(
         self, network: Network, views: list[Tensor], guides: list[Guide] | None = None
@@ -117,70 +145,3 @@ class Refereed(Objective):
                 logits.append(network(torch.cat(views[chosen])))
             network.passes["forwards"] += together - 1
         return torch.cat(logits).unflatten(0, (len(views), -1))
-
-    def _frozen_share(self, learner: "Learner", adapted: Tensor, frozen: Tensor) -> float:
-        """Wrong statistics make a model unsure, so the share grows with the ratio of doubts."""
-        _fade(self.doubts, DOUBT_WINDOW, _doubt(adapted), _doubt(frozen))
-        own, reference = self.doubts[1:] + 0.005 * self.doubts[0]
-        share = float((1.5 * (own / reference).log()).clamp(LEAST_FROZEN_SHARE, 1))
-        if share == 1 and not self.fallen_back:
-            learner.events["fallbacks"] += 1
-        self.fallen_back.fill_(share > 0.5 if self.fallen_back else share == 1)
-        learner.signals["frozen_share"] = share
-        return share
-
-    def _learn(self, learner: "Learner", images: Tensor) -> Iterator[Tensor]:
-        if self.runs.found or (self.waiting and self.waiting[0].shape != images.shape[1:]):
-            self.waiting = []
-        if self.runs.found:  # A batch of few classes would teach the model to forget the others.
-            return
-        self.waiting += images
-        if len(self.waiting) >= self.learn_every:
-            batch, self.waiting = torch.stack(self.waiting), []
-            for loss in self.roid(learner, batch).losses:
-                yield loss * learner.batch_size / len(batch)
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return {"waiting": list(self.waiting)}
-
-    def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.waiting = list(state["waiting"])
-
-
-def view(images: Tensor, mirror: bool, right: int, down: int, smooth: bool) -> Tensor:
-    """Move the images, repeating their edges."""
-    height, width = images.shape[2:]
-    right, down = round(right * width / 32), round(down * height / 32)
-    images = images.flip(3) if mirror else images
-    images = F.pad(images, (right, smooth - right, down, smooth - down), "replicate")
-    if not smooth:
-        return images
-    rows = images[:, :, 1:] + images[:, :, :-1]
-    return (rows[..., 1:] + rows[..., :-1]) / 4
-
-
-def _votes(logits: Tensor, dissent: Tensor) -> Tensor:
-    """Each view's weight. One that changes the class, like a mirrored digit, gets none."""
-    predicted = logits.argmax(2)
-    explained = 1 - (1 - _doubt(logits[0])) ** 2
-    _fade(dissent, VIEW_WINDOW, explained, *(predicted != predicted[0]))
-    images, by_doubt, by_view = dissent[0], dissent[1:2], dissent[2:]
-    expected = torch.cat([by_doubt, by_view[1:]]).min()
-    slack = 0.02 * images + 1
-    excess = (by_view + slack) / (expected + slack)
-    return ((DISSENT[1] - excess) / (DISSENT[1] - DISSENT[0])).clamp(0, 1)
-
-
-def _average(logits: Tensor, votes: Tensor) -> Tensor:
-    votes = votes[: len(logits), None, None]
-    return (logits * votes).sum(0) / votes.sum()
-
-
-def _doubt(logits: Tensor) -> Tensor:
-    return 1 - logits.softmax(1).amax(1)
-
-
-def _fade(sums: Tensor, window: int, *values: Tensor) -> None:
-    """Add a batch's count of images and its values to sums that forget."""
-    sums.mul_((1 - 1 / window) ** len(values[0]))
-    sums.add_(torch.stack([torch.ones_like(values[0]), *values]).sum(1))
