@@ -140,15 +140,12 @@ class Learner:
     @torch.inference_mode(False)
     def reset(self) -> None:
         """Return weights, teacher, optimizer and the method's memory to their start."""
-        self.reset_weights()
+        self.weights.values.copy_(self.weights.start)
+        self.optimizer = self._new_optimizer()
         self._load_memory(self.first_memory)
         for callback in self.method.callbacks:
             callback.on_reset(self)
         self.age = 0
-
-    def reset_weights(self) -> None:
-        self.weights.values.copy_(self.weights.start)
-        self.optimizer = self._new_optimizer()
 
     def state_dict(self) -> dict[str, Any]:
         """All that the stream has changed, and no frozen weights. Tensors are not copied."""

@@ -152,18 +152,16 @@ def test_bad_settings_are_refused(stream, tmp_path, capsys):
     assert "objective.views" in capsys.readouterr().err
 
 
-def test_deep_norms_keep_the_source_where_few_classes_come_at_random(model):
-    images, labels = stream_of(["gaussian_noise"])
-    few = labels < 2
+def test_deep_norms_keep_the_source_on_a_stream_of_few_classes(model):
+    images, labels = stream_of(["blur"])
     # These classes alternate, so that no runs give them away.
-    order = torch.stack([(labels == digit).nonzero()[:70, 0] for digit in (0, 1)], 1).flatten()
-    assert few[order].all()
+    order = torch.stack([(labels == digit).nonzero()[:70, 0] for digit in (2, 4)], 1).flatten()
     probing, blind = (
         lttta.adapt(model),
         lttta.adapt(model, overrides={"objective.probe_depth": False}),
     )
     errors = [error(each, images[order], labels[order], 10) for each in (probing, blind)]
-    assert errors[0] < errors[1] - 5 and probing._learner.signals["shallowness"] == 1
+    assert errors[0] < errors[1] - 20 and probing._learner.signals["shallowness"] == 1
     error(probing, images, labels)
     assert probing._learner.signals["shallowness"] < 1
 
@@ -185,16 +183,12 @@ def test_models_that_mostly_agree_count_alike():
 
 def test_learning_that_does_harm_is_undone(model):
     stream = stream_of(["gaussian_noise", "blur"])
-    reckless = {"optimizer.lr": 1.0, "objective.learn_every": 32}
-    sound, adapted = lttta.adapt(model), lttta.adapt(model, overrides=reckless)
+    sound = lttta.adapt(model)
     error(sound, *stream)
     assert "resets" not in sound.health() and sound._learner.network.passes["backwards"]
-    weights = adapted._built((16, 16), 32).weights
-    weights.values.normal_(generator=torch.Generator().manual_seed(0))
-    adapted._learner.method.objective.probe = None
-    adapted._learner.method.objective.album = None
-    adapted(stream[0][:32])
-    assert adapted.health()["resets"] == 1 and torch.equal(weights.values, weights.start)
+    reckless = lttta.adapt(model, overrides={"objective.learn_every": 32, "optimizer.lr": 1.0})
+    errors = [error(reckless, *stream) for _ in range(3)]
+    assert reckless.health()["resets"] and errors[-1] < error(model, *stream) - 10
 
 
 def test_a_backbone_under_no_grad_still_predicts():

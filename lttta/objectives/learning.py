@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 # Harm is losing this many deviations, and this many images, more than confidence explains.
 DEVIATIONS, SLACK = 2.0, 2.0
-# The loss is scaled by the first factor after each reset, and recovers by the second at each step.
+# The rate is scaled by the first factor after each reset, and recovers by the second at each step.
 SLOWER, FASTER = 0.5, 1.01
 
 
@@ -33,27 +33,44 @@ class GuardedLearning(nn.Module):
         self.pace = 1.0
 
     def losses(self, learner: "Learner", images: Tensor, pause: bool) -> Iterator[Tensor]:
-        if pause or (self.waiting and self.waiting[0].shape != images.shape[1:]):
-            self.waiting, self.since_step = [], 0
-        if pause:
+        """A pause skips the step but not the guard, since harm can look like a reason to pause."""
+        batch = self._collect(images)
+        if batch is None:
             return
+        untouched = torch.equal(learner.weights.values, learner.weights.start)
+        if pause and untouched:
+            return
+        with torch.set_grad_enabled(not pause):
+            logits, losses = (learner.network(batch), ()) if pause else self.roid(learner, batch)
+        with torch.no_grad():
+            harm = not untouched and harmed(logits, learner.anchor(batch))
+        if harm:
+            pace = self.pace * SLOWER
+            learner.reset()  # The statistics that harmed weights gathered are no good either.
+            learner.events["resets"] += 1
+            self.pace = pace
+            return
+        for loss in losses:
+            if loss.requires_grad:  # A model may run its backbone under no_grad.
+                self._quicken(learner)
+                yield loss * learner.batch_size / len(batch)
+
+    def _collect(self, images: Tensor) -> Tensor | None:
+        """The images for a step, if one is due."""
+        if self.waiting and self.waiting[0].shape != images.shape[1:]:
+            self.waiting, self.since_step = [], 0
         self.since_step += len(images)
         self.waiting = [*self.waiting, *images][-(self.latest or self.since_step) :]
         if self.since_step < self.every:
-            return
+            return None
         batch, self.waiting, self.since_step = torch.stack(self.waiting), [], 0
-        logits, losses = self.roid(learner, batch)
-        with torch.no_grad():
-            harm = harmed(logits, learner.anchor(batch))
-        if harm:
-            learner.reset_weights()
-            learner.events["resets"] += 1
-            self.pace *= SLOWER
-            return
+        return batch
+
+    def _quicken(self, learner: "Learner") -> None:
+        assert learner.optimizer is not None
         self.pace = min(1.0, self.pace * FASTER)
-        for loss in losses:
-            if loss.requires_grad:  # A model may run its backbone under no_grad.
-                yield loss * self.pace * learner.batch_size / len(batch)
+        for group in learner.optimizer.param_groups:
+            group["lr"] = self.pace * learner.optimizer.defaults["lr"]
 
     def get_extra_state(self) -> dict[str, Any]:
         # Copies, since a view would store the whole batch that it came in.
