@@ -48,15 +48,16 @@ def from_format_1(state: Mapping[str, Any], learner: Learner, identity: dict[str
 
 
 def _refereed(old: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any]:
+    """What other settings made keeps its shape, and is refused later."""
     memory = fresh | {_RENAMED.get(name, name): value for name, value in old.items()}
     waiting = old["_extra_state"]["waiting"]
     memory["learning._extra_state"] = {"waiting": waiting, "since_step": len(waiting), "pace": 1.0}
-    views = len(fresh["dissent"]) - 2  # No more than before: the presets have dropped some.
-    memory["dissent"] = old["dissent"][: 2 + views]
-    if len(old["frozen_dissent"]) < len(fresh["frozen_dissent"]):  # One view, which has no rival.
+    memory["dissent"] = old["dissent"][: len(fresh["dissent"])]  # The presets have dropped views.
+    if len(old["frozen_dissent"]) < len(fresh["frozen_dissent"]):  # One view, which had no rival.
         memory["frozen_dissent"] = fresh["frozen_dissent"]
-    if "album.moments" in fresh:  # The shallow pass starts from the plain image's moments.
-        rows = [*range(views), 0][: len(fresh["album.moments"])]
+    if "album.moments" in old and "album.moments" in fresh:
+        # The shallow pass starts from the plain image's moments.
+        rows = [*range(len(memory["dissent"]) - 2), 0][: len(fresh["album.moments"])]
         memory["album.moments"] = old["album.moments"][rows]
     return {name: memory[name] for name in fresh}
 

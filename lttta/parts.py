@@ -38,7 +38,11 @@ def profiles_for(model: nn.Module, benchmark: str | None) -> list[str]:
 
 
 def build(settings: Settings) -> Method:
-    return _parser().instantiate(_parse(settings)).model
+    parsed = _parse(settings)
+    try:
+        return _parser().instantiate(parsed).model
+    except ValueError as error:  # The parser wraps what a part refuses.
+        raise InputError(without_noise(error)) from error
 
 
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:

@@ -33,8 +33,9 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
     identity = _identity(learner)
     if state["format"] == 1:
         state = from_format_1(state, learner, identity)
-    for key, own in identity.items():
-        if state["identity"][key] != own:
+    theirs = {**state["identity"], "settings": _layout(state["learner"]["memory"])}
+    for key, own in {**identity, "settings": _layout(learner.first_memory)}.items():
+        if theirs[key] != own:
             raise InputError(
                 f"The saved state does not fit: it was made with other {key}. Use the model and "
                 "method that made it, or start afresh."
@@ -80,6 +81,14 @@ def read(path: Path) -> dict[str, Any]:
         ) from error
     check(state, str(path))
     return state
+
+
+def _layout(memory: Mapping[str, Any]) -> dict[str, Any]:
+    """What the parts remember, and in which shapes. Settings such as a count of views change it."""
+    return {
+        part: {name: getattr(value, "shape", None) for name, value in values.items()}
+        for part, values in memory.items()
+    }
 
 
 def _identity(learner: Learner) -> dict[str, Any]:

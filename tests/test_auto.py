@@ -1,5 +1,7 @@
 """What each part of `auto` promises, on a small real model and on made-up predictions."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.nn import functional as F
 import lttta
 from lttta.cli import main
 from lttta.data import digits
+from lttta.errors import InputError
 from lttta.norms.lookalike import BANDS, _merge, spectra
 from lttta.objectives.class_runs import ClassRuns
 from lttta.objectives.fixed_views import VIEWS, view
@@ -150,6 +153,8 @@ def test_bad_settings_are_refused(stream, tmp_path, capsys):
     flags = ["--method=auto", "--model.objective.views=5", f"--output={tmp_path}"]
     assert main(["test", *stream, *flags]) == 2
     assert "objective.views" in capsys.readouterr().err
+    with pytest.raises(InputError, match="objective.views must be from 1 to 4"):
+        lttta.adapt(tiny(), overrides={"objective.views": 5})
 
 
 def test_deep_norms_keep_the_source_on_a_stream_of_few_classes(model):
@@ -191,19 +196,53 @@ def test_learning_that_does_harm_is_undone(model):
     assert reckless.health()["resets"] and errors[-1] < error(model, *stream) - 10
 
 
-def test_a_backbone_under_no_grad_still_predicts():
-    class Probe(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.backbone, self.head = tiny(), nn.Linear(10, 4)
+class ForInference(nn.Module):
+    def __init__(self, habit):
+        super().__init__()
+        self.backbone, self.head, self.habit = tiny(), nn.Linear(10, 4), habit
 
-        def forward(self, images):
-            with torch.no_grad():
-                features = self.backbone(images)
-            return self.head(features)
+    def forward(self, images):
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.habit != "no_grad"):
+            features = self.backbone(images).relu()
+        return self.head(features.add_(1) if self.habit == "in_place" else features)
 
+
+@pytest.mark.parametrize("habit", ["no_grad", "in_place"])
+def test_a_model_with_no_backward_pass_still_predicts(habit):
     overrides = {"objective.learn_every": 4, "objective.probe_depth": False}
-    assert lttta.adapt(Probe(), overrides=overrides)(noise(8)).isfinite().all()
+    adapted = lttta.adapt(ForInference(habit), overrides=overrides)
+    assert adapted(noise(8)).isfinite().all() and adapted.health()["failed_backwards"] == 1
+
+
+def test_images_of_several_sizes_make_one_step():
+    overrides = {"objective.learn_every": 8, "objective.probe_depth": False}
+    adapted = lttta.adapt(tiny(), overrides=overrides)
+    adapted(noise(4, 16)), adapted(noise(4, 24))
+    assert adapted._learner.updated
+
+
+@pytest.mark.parametrize("softening", [2, 10])
+@pytest.mark.parametrize("classes", [[8], [3, 8]])
+def test_a_soft_model_is_as_safe_as_a_sharp_one(model, softening, classes):
+    soft = copy.deepcopy(model)
+    for parameter in soft.fc.parameters():
+        parameter /= softening
+    images, labels = stream_of(["clean"])
+    rows = torch.isin(labels, torch.tensor(classes)).nonzero()[:, 0].repeat(4)
+    stream = images[rows], labels[rows]
+    assert error(lttta.adapt(soft), *stream) <= error(soft, *stream) + 2
+
+
+@pytest.mark.parametrize("setting", [{"objective.views": 2}, {"statistics.groups": 8}])
+def test_a_state_of_other_settings_is_refused_whole(setting):
+    other, adapted = lttta.adapt(tiny(), overrides=setting), lttta.adapt(tiny())
+    other(noise(200)), adapted(noise(4))
+    before = adapted.state_dict()["learner"]
+    with pytest.raises(InputError, match="other settings"):
+        adapted.load_state_dict(other.state_dict())
+    after = adapted.state_dict()["learner"]
+    assert after["steps"] == 1
+    torch.testing.assert_close(after["student"], before["student"], rtol=0, atol=0)
 
 
 def test_the_default_trains_two_adapters_and_the_norms():

@@ -80,7 +80,8 @@ class Feather(Adapters):
             return names
         raise InputError(
             "FEATHER found no convolution or linear layer before this model's classifier to put "
-            "an adapter on. Use --method cotta, which trains the layers that are there."
+            "an adapter on. Train the layers that are there, with --model.adapters null "
+            "--model.trainable norms, or with --method cotta."
         )
 
     def _narrowest(self, network: Network, names: list[str]) -> list[str]:

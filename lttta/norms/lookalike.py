@@ -1,5 +1,6 @@
 """Statistics for each image, from the recent images that look as if they had the same shift."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -127,17 +128,16 @@ class Album(nn.Module):
         # Fading sums of the latest spectra's powers 0, 1 and 2.
         self.register_buffer("latest", zeros(3, BANDS))
 
-    def admit(self, looks: Tensor, shallowness: Tensor, forget: bool) -> list[Guide]:
+    def admit(self, looks: Tensor, shallowness: Tensor, kept: Tensor) -> list[Guide]:
         """Take in a batch's spectra. Every view of it must then pass through `guiding`, once.
 
         Args:
             looks: The spectra.
             shallowness: For each view, how far deep norms keep the source's statistics, 0 to 1.
-            forget: Whether a change in the spectra makes the past fade faster.
+            kept: The share of the past that is kept, before it fades with age.
         """
         looks = looks if self.settings.by_likeness else torch.zeros_like(looks)
-        rate = 1 / self.settings.window + self._change(looks) * forget / LATEST
-        faded = self.masses * (-len(looks) * rate).clamp(min=-10).exp()
+        faded = self.masses * kept * math.exp(max(-len(looks) / self.settings.window, -10))
         faded *= faded > 1e-6
         masses = torch.cat([faded, faded.new_ones(len(looks))])
         centres = torch.cat([self.centres, looks])
@@ -159,14 +159,16 @@ class Album(nn.Module):
         layers = zip(weights / total, trust, self.moments.split(self.sizes, 2), strict=True)
         return [Guide(each, share, regrouping, moments) for each, share, moments in layers]
 
-    def _change(self, looks: Tensor) -> Tensor:
-        """How far the latest images have left the past behind. In a mixed stream they never do."""
+    def outlasting(self, looks: Tensor) -> Tensor:
+        """The share of the past that the latest spectra leave relevant: all, in a mixed stream."""
+        looks = looks if self.settings.by_likeness else torch.zeros_like(looks)
         self.latest.mul_((1 - 1 / LATEST) ** len(looks))
         self.latest.add_(torch.stack([looks**power for power in range(3)]).sum(1))
         count, (mean, square) = self.latest[0, 0], self.latest[1:] / self.latest[0]
         past = F.normalize(self.masses, p=1, dim=0) @ self.centres
         distance = ((mean - past) ** 2 / (square - mean**2).clamp(min=0.01)).max()
-        return (distance - CHANGE).relu() * (count > LATEST / 2)
+        change = (distance - CHANGE).relu() * (count > LATEST / 2)
+        return (-len(looks) * change / LATEST).clamp(min=-10).exp()
 
     @contextmanager
     def guiding(self, guides: list[Guide], views: slice) -> Iterator[None]:

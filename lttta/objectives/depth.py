@@ -32,6 +32,10 @@ class DepthProbe(nn.Module):
         scale = self.spreads[2] / self.spreads[1].clamp(min=1e-12)
         fade(self.doubts, WINDOW, torch.stack([doubt(deep * scale), doubt(shallow)]))
 
+    def fade_by(self, kept: Tensor) -> None:
+        self.spreads.mul_(kept)
+        self.doubts.mul_(kept)
+
     @property
     def shallowness(self) -> float:
         """How far deep norms should keep the source's statistics. With no evidence, all the way."""

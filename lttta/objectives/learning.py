@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lttta.objectives.roid import Roid
 
@@ -51,20 +52,28 @@ class GuardedLearning(nn.Module):
             self.pace = pace
             return
         for loss in losses:
-            if loss.requires_grad:  # A model may run its backbone under no_grad.
-                self._quicken(learner)
-                yield loss * learner.batch_size / len(batch)
+            loss = loss * learner.batch_size / len(batch)
+            try:
+                gradient = learner.weights.differentiate(loss)
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError:  # A model written for inference may have no backward pass.
+                learner.events["failed_backwards"] += 1
+                return
+            self._quicken(learner)
+            yield learner.weights.with_gradient(loss, gradient)
 
     def _collect(self, images: Tensor) -> Tensor | None:
-        """The images for a step, if one is due."""
-        if self.waiting and self.waiting[0].shape != images.shape[1:]:
-            self.waiting, self.since_step = [], 0
+        """The images for a step at the latest size, if one is due."""
         self.since_step += len(images)
         self.waiting = [*self.waiting, *images][-(self.latest or self.since_step) :]
         if self.since_step < self.every:
             return None
-        batch, self.waiting, self.since_step = torch.stack(self.waiting), [], 0
-        return batch
+        batch = [
+            F.interpolate(image[None], images.shape[2:], mode="area") for image in self.waiting
+        ]
+        self.waiting, self.since_step = [], 0
+        return torch.cat(batch)
 
     def _quicken(self, learner: "Learner") -> None:
         assert learner.optimizer is not None

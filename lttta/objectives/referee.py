@@ -19,7 +19,7 @@ class Referee(nn.Module):
     """Wrong statistics make a model unsure, so the frozen share grows with the ratio of doubts."""
 
     doubts: Tensor
-    agreement: Tensor
+    agreed: Tensor
     favourites: Tensor
     fallen_back: Tensor
 
@@ -28,14 +28,14 @@ class Referee(nn.Module):
         # Fading sums: of images, then of the adapted and the frozen model's doubt.
         self.register_buffer("doubts", torch.zeros(3))
         # Likewise, of predictions that the two share.
-        self.register_buffer("agreement", torch.zeros(2))
+        self.register_buffer("agreed", torch.zeros(2))
         # Likewise, of how much more the frozen model gave each class than a shallow pass did.
         self.register_buffer("favourites", torch.zeros(1 + classes))
         self.register_buffer("fallen_back", torch.tensor(False))
 
     def compare(self, adapted: Tensor, frozen: Tensor) -> None:
         fade(self.doubts, WINDOW, torch.stack([doubt(adapted), doubt(frozen)]))
-        fade(self.agreement, WINDOW, (adapted.argmax(1) == frozen.argmax(1))[None])
+        fade(self.agreed, WINDOW, (adapted.argmax(1) == frozen.argmax(1))[None])
 
     def compare_classes(self, shallow: Tensor, frozen: Tensor) -> None:
         """A shift can make the frozen model give one class for everything, with no doubt.
@@ -44,13 +44,21 @@ class Referee(nn.Module):
         """
         fade(self.favourites, WINDOW, (frozen.softmax(1) - shallow.softmax(1)).T)
 
+    def fade_by(self, kept: Tensor) -> None:
+        for sums in (self.doubts, self.agreed, self.favourites):
+            sums.mul_(kept)
+
+    @property
+    def agreement(self) -> Tensor:
+        return (self.agreed[1] + 1e-9) / (self.agreed[0] + 1e-9)
+
     @property
     def frozen_share(self) -> float:
         if not self.doubts[0]:
             return 1.0
         adapted, frozen = self.doubts[1:] / self.doubts[0] + LEAST_DOUBT
         collapse = (self.favourites[1:].max() / self.doubts[0] - FAVOUR).relu()
-        agreeing = ramp(self.agreement[1] / self.agreement[0], AGREEMENT)
+        agreeing = ramp(self.agreement, AGREEMENT)
         least = LEAST_SHARE[0] + (LEAST_SHARE[1] - LEAST_SHARE[0]) * agreeing
         return float((1.5 * (adapted / (frozen + collapse)).log()).maximum(least).clamp(max=1))
 

@@ -15,6 +15,7 @@ from lttta.objectives.depth import DepthProbe
 from lttta.objectives.fixed_views import SHARP_MIRROR, VIEWS, average, view, vote
 from lttta.objectives.learning import GuardedLearning
 from lttta.objectives.referee import Referee
+from lttta.objectives.sharpness import Sharpness
 
 if TYPE_CHECKING:
     from lttta.learner import Learner
@@ -71,6 +72,7 @@ class Refereed(Objective):
             if album.norms:
                 self.album, self.probe = album, DepthProbe() if self.probe_depth else None
                 network.compiled_shape = None  # These norms change their state within a pass.
+        self.sharpness = Sharpness()
         self.judge = Referee(learner.classes)
         self.runs = ClassRuns(learner.classes)
         self.learning.roid.prepare(learner)
@@ -97,7 +99,8 @@ class Refereed(Objective):
         if not frozen.isfinite().all():  # Such a batch must not enter any memory.
             return frozen[0]
         looks = spectra(images)
-        adapted = self._adapted(learner, images, looks)
+        scale = self.sharpness(frozen[0], self.judge.agreement)
+        frozen, adapted = frozen * scale, self._adapted(learner, images, looks) * scale
         if self.probe:
             adapted, shallow = adapted[:-1], adapted[-1]
             self.probe.compare(adapted[0], shallow)
@@ -119,7 +122,7 @@ class Refereed(Objective):
         if self.class_runs:
             logits = self.runs(logits, looks)
             learner.signals["class_runs"] = float(self.runs.found)
-        return logits
+        return logits / scale
 
     def _adapted(self, learner: "Learner", images: Tensor, looks: Tensor) -> Tensor:
         """Each view's logits. With the probe, the plain image is first deep and last shallow."""
@@ -130,7 +133,11 @@ class Refereed(Objective):
         if self.probe:
             views, shallowness = [*views, views[0]], [0, *shallowness[1:], 1]
         # A new class changes the spectra too, and is no reason to forget the other classes.
-        guides = self.album.admit(looks, looks.new_tensor(shallowness), forget=not self.runs.found)
+        kept = self.album.outlasting(looks) ** (not self.runs.found)
+        self.judge.fade_by(kept)
+        if self.probe:
+            self.probe.fade_by(kept)
+        guides = self.album.admit(looks, looks.new_tensor(shallowness), kept)
         return self._run(learner.network, views, guides)
 
     def _run(
