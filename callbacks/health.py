@@ -75,7 +75,10 @@ class Health(StepCallback):
         narrowed = (
             _diversity(own) < max(1.3, _diversity(reference) / 4) < _diversity(reference) / 1.5
         )
-        if narrowed and own.sum() >= 16 and len(learner.weights) and self.collapsed_at is None:
+        # Only learning collapses. A prior for classes that come in runs narrows by design.
+        weights, prior = learner.weights, learner.signals.get("class_runs")
+        learned = narrowed and not prior and not torch.equal(weights.values, weights.start)
+        if learned and own.sum() >= 16 and self.collapsed_at is None:
             self.collapsed_at = learner.steps
 
     def signs(self) -> dict[str, float]:

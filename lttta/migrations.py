@@ -17,7 +17,7 @@ _RENAMED = {
 def from_format_1(state: Mapping[str, Any], learner: Learner, identity: dict[str, Any]) -> Any:
     """Format 2 changed only `auto`, which gained a pass, some memory, adapters and an optimizer.
 
-    All that was stored carries over. What is new starts as it would on a new stream.
+    What was stored carries over, for every view that remains. What is new starts afresh.
     """
     parts, names = state["identity"]["method parts"], state["identity"]["trainable parameters"]
     kept = zip(parts, identity["method parts"], strict=True)

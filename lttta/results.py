@@ -97,7 +97,7 @@ def peak_memory_mb(device: torch.device) -> float:
 
 def _warnings(learner: Learner, domains: list[dict[str, Any]], skipped: int) -> list[str]:
     warnings = []
-    remedy = "Lower --model.optimizer.lr, or use --method auto."
+    remedy = "Lower --model.optimizer.lr, or use --method auto with its own settings."
     chance = 100 / learner.classes
     guessed = [
         domain["name"]

@@ -250,3 +250,16 @@ def test_the_default_trains_two_adapters_and_the_norms():
     learner = lttta.adapt(model, overrides={"adapters.group_size": 1})._built((32, 32), 4)
     hosts = {name.split(".adapter.")[0] for name in learner.weights.parameters if "adapter" in name}
     assert hosts == {"2.1.conv1", "2.2.conv1"} and "1.weight" in learner.weights.parameters
+
+
+@pytest.mark.parametrize(
+    ("learned", "runs", "collapsed"), [(True, 0, True), (True, 1, False), (False, 0, False)]
+)
+def test_only_learning_is_blamed_for_a_collapse(model, learned, runs, collapsed):
+    adapted = lttta.adapt(model)
+    adapted(stream_of(["clean"])[0][:64])
+    learner = adapted._learner
+    learner.weights.values.add_(0.01 * learned)
+    learner.logits, learner.signals["class_runs"] = torch.zeros(64, 10), runs
+    learner.method.health.probe(learner)
+    assert (learner.method.health.collapsed_at is not None) == collapsed
