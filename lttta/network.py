@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from lttta.parallel import Processes, at_least_float32
 from lttta.sources.source import Source
@@ -20,6 +21,8 @@ class Network(nn.Module):
     Attributes:
         shapes: The output shape of each layer on two images, in the order in which layers finish.
         head: The name of the layer that makes the logits.
+        backward_piece: If set, a backward pass recomputes this many images at a time, and needs
+            only their memory. No layer may then look across images.
         passes: The forward and backward passes so far, shared with every twin.
     """
 
@@ -43,6 +46,7 @@ class Network(nn.Module):
         self.image_size = image_size
         self.passes: Counter[str] = Counter()
         self.compiled_shape: tuple[int, ...] | None = None
+        self.backward_piece: int | None = None
         for name, values in (("mean", source.mean), ("std", source.std)):
             channels = None if values is None else torch.tensor(values, dtype=self.dtype)
             self.register_buffer(name, None if channels is None else channels.view(-1, 1, 1))
@@ -89,6 +93,11 @@ class Network(nn.Module):
                 parameter.data = parameter.data.contiguous(memory_format=self.layout)
 
     def _run(self, images: Tensor) -> Tensor:
+        if self.backward_piece and len(images) > self.backward_piece and torch.is_grad_enabled():
+            pieces = images.split(self.backward_piece)
+            return torch.cat(
+                [checkpoint(self._run, each.clone(), use_reentrant=False) for each in pieces]
+            )
         if self.mean is not None:
             images = images - self.mean
         if self.std is not None:

@@ -263,3 +263,20 @@ def test_only_learning_is_blamed_for_a_collapse(model, learned, runs, collapsed)
     learner.logits, learner.signals["class_runs"] = torch.zeros(64, 10), runs
     learner.method.health.probe(learner)
     assert (learner.method.health.collapsed_at is not None) == collapsed
+
+
+def test_learning_in_pieces_gives_the_whole_batchs_step(monkeypatch):
+    model = tiny().double()
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, nn.BatchNorm2d):
+            model.set_submodule(name, nn.GroupNorm(2, 8).double())
+
+    def gradient():
+        adapted = lttta.adapt(model)
+        adapted(noise(64))
+        return adapted._learner.weights.gradient, adapted._learner.network.backward_piece
+
+    in_pieces, piece = gradient()
+    monkeypatch.setattr("lttta.objectives.learning.BACKWARD_PIECE", 64)
+    assert piece < 64 and in_pieces.any()
+    torch.testing.assert_close(in_pieces, gradient()[0])

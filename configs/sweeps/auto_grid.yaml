@@ -40,7 +40,7 @@ blocks:
       data.sample_order: [by_class]
       data.batch_size: [200]
   long:
-    methods: [roid, auto]
+    methods: [auto]
     overrides:
       shift:
         long: {data.samples_per_domain: 200, data.repeats: 20}

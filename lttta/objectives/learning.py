@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lttta.norms import StreamNorm
 from lttta.objectives.roid import Roid
 
 if TYPE_CHECKING:
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 DEVIATIONS, SLACK = 2.0, 2.0
 # The rate is scaled by the first factor after each reset, and recovers by the second at each step.
 SLOWER, FASTER = 0.5, 1.01
+# A transformer's activations for a whole step would take over 10 GB.
+BACKWARD_PIECE = 8
 
 
 class GuardedLearning(nn.Module):
@@ -32,6 +35,11 @@ class GuardedLearning(nn.Module):
         self.waiting: list[Tensor] = []
         self.since_step = 0
         self.pace = 1.0
+
+    def prepare(self, learner: "Learner") -> None:
+        self.roid.prepare(learner)
+        if not any(isinstance(layer, StreamNorm) for layer in learner.network.modules()):
+            learner.network.backward_piece = BACKWARD_PIECE
 
     def losses(self, learner: "Learner", images: Tensor, pause: bool) -> Iterator[Tensor]:
         """A pause skips the step but not the guard, since harm can look like a reason to pause."""

@@ -75,7 +75,7 @@ class Refereed(Objective):
         self.sharpness = Sharpness()
         self.judge = Referee(learner.classes)
         self.runs = ClassRuns(learner.classes)
-        self.learning.roid.prepare(learner)
+        self.learning.prepare(learner)
         self.register_buffer("dissent", torch.zeros(2 + self.views))
         self.register_buffer("frozen_dissent", torch.zeros(4))
         self.to(network.device, network.dtype)
