@@ -78,3 +78,11 @@ def tiny1000():
 
 def without_norms():
     return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 10))
+
+
+def bare():
+    """Its first norm's statistics are those of normalized images, which it does not make itself."""
+    model = reference()
+    model.bn1.running_mean.zero_()
+    model.bn1.running_var.mul_(20)
+    return model

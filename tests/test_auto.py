@@ -17,7 +17,7 @@ from lttta.objectives.class_runs import ClassRuns
 from lttta.objectives.fixed_views import VIEWS, view
 from lttta.objectives.referee import Referee
 from lttta.sources.digits import from_digits
-from tests.models import tiny, without_norms
+from tests.models import TRAJECTORIES, reference, stored, tiny, without_norms
 
 LEARNING = {"trainable": "norms", "optimizer": "torch.optim.SGD", "optimizer.lr": 0.1}
 
@@ -280,3 +280,21 @@ def test_learning_in_pieces_gives_the_whole_batchs_step(monkeypatch):
     monkeypatch.setattr("lttta.objectives.learning.BACKWARD_PIECE", 64)
     assert piece < 64 and in_pieces.any()
     torch.testing.assert_close(in_pieces, gradient()[0])
+
+
+@pytest.mark.parametrize(
+    ("case", "overrides"),
+    [
+        ("default", {"objective.learn_every": 40, "objective.learn_from": 30}),
+        (
+            "learning",
+            {"objective.learn_every": 24, "objective.probe_depth": False, "optimizer.lr": 0.05},
+        ),
+    ],
+)
+def test_the_trajectory_that_0_2_0_recorded(case, overrides):
+    clean, dark, pale = stored("x")[""].flatten(0, 1).split([48, 72, 72])
+    images = torch.cat([clean, dark // 3, 255 - (255 - pale.flip(1)) // 2])
+    logits = torch.cat(list(map(lttta.adapt(reference(), overrides=overrides), images.split(12))))
+    with np.load(TRAJECTORIES.with_name("auto_trajectories.npz")) as recorded:
+        torch.testing.assert_close(logits.numpy(), recorded[case], rtol=0, atol=1e-6)

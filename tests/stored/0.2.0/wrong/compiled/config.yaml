@@ -1,0 +1,86 @@
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  precision: 32-true
+model:
+  source: tests/models.py:reference
+  weights: null
+  mean: null
+  std: null
+  input_size: null
+  classes: null
+  compile: true
+  adapters:
+    class_path: lttta.adapters.Feather
+    init_args:
+      layers:
+      - conv1
+      group_size: 8
+      rank: 8
+      at_most: null
+  trainable: adapters
+  freeze_top: false
+  statistics:
+    class_path: lttta.norms.BatchStatistics
+  objective:
+    class_path: lttta.objectives.MeanTeacher
+    init_args:
+      gate: 0.92
+      views: 1
+      symmetric: false
+      augmentation:
+        class_path: lttta.views.Views
+        init_args:
+          padding: border
+          blur_and_noise: true
+          flip: false
+  prior: null
+  optimizer:
+    class_path: torch.optim.SGD
+    init_args:
+      lr: 0.00125
+      momentum: 0.0
+      dampening: 0.0
+      weight_decay: 0.0
+      nesterov: false
+      maximize: false
+      foreach: null
+      differentiable: false
+      fused: null
+  teacher:
+    class_path: lttta.callbacks.EMATeacher
+    init_args:
+      decay: 0.999
+  restoration:
+    class_path: lttta.callbacks.StochasticRestoration
+    init_args:
+      probability: 0.0
+  reset: null
+  fitted: null
+  health_every: 16
+data:
+  benchmark: digits
+  root: data
+  domains:
+  - blur
+  - fog
+  order: null
+  severity: 5
+  gradual: false
+  repeats: 1
+  samples_per_domain: 16
+  skip: 0
+  batch_size: 8
+  sample_order: null
+  concentration: 0.1
+  image_list: null
+  clean_root: null
+  corruptions: null
+  resize: true
+  layout: null
+  class_mapping: null
+  workers: null
+method: feather
+state: null
+baseline: false
+save_every: 60.0
