@@ -22,9 +22,9 @@ from torch import Tensor, nn
 from torchvision.models import resnet50
 
 import lttta
-from lttta import presets
-from lttta.allocator import keep_freed_memory
-from lttta.results import peak_memory_mb
+from lttta.cli.allocator import keep_freed_memory
+from lttta.methods import presets
+from lttta.runs.outcome import peak_memory_mb
 from lttta.sources import load_source
 from lttta.sources.from_robustbench import zoo_models
 from lttta.views import Views
@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each case")
     arguments = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lttta.runs", "torchvision", "torch._dynamo"])
+    context.set_forkserver_preload(["lttta.cli.stream", "torchvision", "torch._dynamo"])
     print(f"{arguments.model:<34}{'ms a step':>10}{'start-up s':>12}{'peak MB':>10}")
     for case in arguments.cases:
         with ProcessPoolExecutor(1, context) as process:

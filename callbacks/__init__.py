@@ -1,7 +1,6 @@
 """What follows the step."""
 
 from lttta.callbacks.base import StepCallback
-from lttta.callbacks.health import Health
 from lttta.callbacks.reset import DomainReset, PeriodicReset, Recovery, Reset
 from lttta.callbacks.restoration import (
     FisherRestoration,
@@ -15,7 +14,6 @@ __all__ = [
     "DomainReset",
     "EMATeacher",
     "FisherRestoration",
-    "Health",
     "PeriodicReset",
     "PullToSource",
     "Recovery",

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from lttta.learner import Learner
+from lttta.core.learner import Learner
 
 
 class StepCallback(Callback):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from lttta.callbacks.base import StepCallback
+from lttta.core.learner import Learner
 from lttta.errors import require
-from lttta.learner import Learner
 
 
 class Reset(StepCallback):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from lttta.callbacks.base import StepCallback
+from lttta.core.learner import Learner
 from lttta.errors import require
-from lttta.learner import Learner
 
 
 class Restoration(StepCallback):

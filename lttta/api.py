@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
-from lttta import parts, presets, state
+from lttta.core.learner import Learner
+from lttta.core.precision import checked_precision, default_precision
 from lttta.errors import InputError
-from lttta.learner import Learner
-from lttta.precision import checked_precision, default_precision
+from lttta.methods import parts, presets
+from lttta.runs import state
 from lttta.sources import Source
 from lttta.sources.loading import checked_normalization
 

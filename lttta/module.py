@@ -8,11 +8,11 @@ import torch
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
 
+from lttta.core.learner import Learner
+from lttta.core.method import Method
+from lttta.core.parallel import Processes
 from lttta.data import StreamData
 from lttta.data.batch import Batch
-from lttta.learner import Learner
-from lttta.method import Method
-from lttta.parallel import Processes
 from lttta.sources import Source, load_source
 
 

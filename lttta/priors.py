@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from lttta.core.fit_file import COMMAND, Fitted
+from lttta.core.weights import Weights
 from lttta.errors import InputError, require
-from lttta.fitted import COMMAND, Fitted
-from lttta.weights import Weights
 
 
 class Prior(ABC):

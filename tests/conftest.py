@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from lttta import presets
 from lttta.cli import main
+from lttta.methods import presets
 from tests.layouts import write_cifar_c, write_class_folders
 
 MODELS = Path(__file__).with_name("models.py")

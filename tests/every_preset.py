@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from lttta import parts
 from lttta.data import StreamData
+from lttta.methods import parts
 from lttta.module import Adaptation
 
 

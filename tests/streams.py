@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
+from lttta.core.source import Source
 from lttta.data import StreamData
-from lttta.sources.source import Source
 
 
 def source(classes=10, **preprocessing):

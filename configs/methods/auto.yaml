@@ -4,8 +4,8 @@ backwards: 1
 model:
   adapters: {class_path: Feather, init_args: {at_most: 2}}
   trainable: adapters
-  statistics: {class_path: Lookalikes}
-  objective: {class_path: Refereed, init_args: {learn_every: 200, learn_from: 50}}
+  statistics: {class_path: lttta.auto.Lookalikes}
+  objective: {class_path: lttta.auto.Refereed, init_args: {learn_every: 200, learn_from: 50}}
   optimizer: {class_path: torch.optim.Adam, init_args: {lr: 5.0e-4}}
   restoration: {class_path: PullToSource, init_args: {rate: 0.01}}
 # Large models gain more from learning, and less from views.

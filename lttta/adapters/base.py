@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor
 
-from lttta.network import Network
+from lttta.core.network import Network
 
 
 class Adapters(ABC):

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from lttta.adapters.base import Adapters
+from lttta.core.network import Network
+from lttta.core.parallel import at_least_float32
 from lttta.errors import InputError, require
-from lttta.network import Network
-from lttta.parallel import at_least_float32
 
 # The paper's parts, by the names and number of a model's blocks: WRN-28, then ResNet-50.
 PAPER_PARTS = (

@@ -8,8 +8,8 @@ from torch import nn
 
 from lttta.adapters.base import Adapters
 from lttta.adapters.layers import ConvAdapter, LowRankAdapter, attach
+from lttta.core.network import Network
 from lttta.errors import InputError, require, suggest
-from lttta.network import Network
 from lttta.norms import NORM_LAYERS
 
 # The paper's placements: one block of ResNeXt-29; every block of ResNet-50 and WRN-28-10.

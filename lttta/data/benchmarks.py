@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lttta.core.source import Source
 from lttta.data import digits
 from lttta.data.catalog import Catalog, fixed_shuffle
 from lttta.data.classes import Classes, imagenet_wnids, robustbench_file
@@ -14,7 +15,6 @@ from lttta.data.manifest import read_text
 from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS
 from lttta.data.pools import ArrayPool, FilePool, Names, Pool
 from lttta.errors import InputError
-from lttta.sources.source import Source
 
 FOLDERS = {
     "cifar10c": ("CIFAR-10-C",),

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from lttta.core.source import Source
 from lttta.errors import InputError, suggest
-from lttta.sources.source import Source
 
 ClassMapping = Literal["name", "index", "sorted"]
 

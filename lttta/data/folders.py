@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lttta.core.source import Source
 from lttta.data.catalog import CLEAN, Catalog
 from lttta.data.classes import Classes, ClassMapping
 from lttta.data.corruptions import CORRUPTIONS, CorruptedPool
@@ -15,7 +16,6 @@ from lttta.data.listing import Layout, label_folders, list_images
 from lttta.data.manifest import read_manifest
 from lttta.data.pools import FilePool, Names, Pool, writable
 from lttta.errors import InputError, suggest
-from lttta.sources.source import Source
 
 ALL = "all"  # The one domain of data that names none.
 LARGEST_OWN_SIDE = 1024

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from lttta.sources.source import Source
+from lttta.core.source import Source
 
 MOST_PIXELS = 100_000_000
 # Listed, because Pillow would hand a PostScript file to an outside program.

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import suggested_max_num_workers
 
+from lttta.core.source import Source
 from lttta.data.batch import Segment
 from lttta.data.benchmarks import Cifar, Digits, ImageNet
 from lttta.data.catalog import Catalog
@@ -19,7 +20,6 @@ from lttta.data.loader import Batches, Loader
 from lttta.data.plan import Plan, SampleOrder
 from lttta.data.visits import choose_domains, make_visits
 from lttta.errors import InputError, suggest
-from lttta.sources.source import Source
 
 Benchmark = Literal["cifar10c", "cifar100c", "imagenetc", "imagenet3dcc", "digits"]
 MOST_WORKERS = 12

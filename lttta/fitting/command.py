@@ -8,15 +8,15 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from lttta.core.fit_file import FILE, Fitted
+from lttta.core.learner import Learner
+from lttta.core.network import Network
+from lttta.core.parallel import Processes
 from lttta.data import StreamData
 from lttta.errors import InputError
-from lttta.fitted import FILE, Fitted
 from lttta.fitting import fisher, swag, warmup
 from lttta.fitting.images import SourceImages
 from lttta.fitting.settings import FitSettings
-from lttta.learner import Learner
-from lttta.network import Network
-from lttta.parallel import Processes
 
 if TYPE_CHECKING:
     from lttta.module import Adaptation
@@ -94,7 +94,9 @@ def _kind(module: "Adaptation", settings: FitSettings) -> str:
             "takes one fitted file. Set --model.prior null, or choose other adapters."
         )
     if kind not in ("posterior", "fisher", "warmup"):
-        raise InputError(f"`lttta fit` cannot make a {kind}. Save one with lttta.fitted.Fitted.")
+        raise InputError(
+            f"`lttta fit` cannot make a {kind}. Save one with lttta.core.fit_file.Fitted."
+        )
     if kind == "fisher" and (settings.epochs or settings.lr):
         raise InputError("A Fisher takes one pass and no step. Drop --fit.epochs and --fit.lr.")
     return kind

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lttta.learner import Learner
+from lttta.core.learner import Learner
 
 IMAGES = 2_000
 

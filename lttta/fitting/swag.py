@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from lttta.core.network import Network
 from lttta.errors import InputError
 from lttta.fitting.images import SourceImages
 from lttta.fitting.training import (
@@ -14,7 +15,6 @@ from lttta.fitting.training import (
     measure_error,
     train,
 )
-from lttta.network import Network
 from lttta.norms import BatchStatistics, StreamNorm
 
 CIFAR = Recipe(

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lttta.core.network import Network
 from lttta.errors import InputError
 from lttta.fitting.images import SourceImages
 from lttta.fitting.settings import FitSettings
-from lttta.network import Network
 from lttta.norms import StreamNorm
 
 IMAGES_FOR_STATISTICS = 50_000

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from lttta.core.learner import Learner
 from lttta.fitting.images import SourceImages
 from lttta.fitting.training import (
     Recipe,
@@ -10,7 +11,6 @@ from lttta.fitting.training import (
     measure_error,
     train,
 )
-from lttta.learner import Learner
 from lttta.norms import StreamNorm
 
 

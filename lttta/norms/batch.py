@@ -4,8 +4,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from lttta.norms.base import Statistics, StreamNorm
-from lttta.parallel import Processes
+from lttta.core.parallel import Processes
+from lttta.core.statistics import Statistics, StreamNorm
 
 
 class BatchStatistics(Statistics):

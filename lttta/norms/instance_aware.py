@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from lttta.core.parallel import Processes, at_least_float32
+from lttta.core.statistics import Statistics, StreamNorm
 from lttta.errors import InputError, require
-from lttta.norms.base import Statistics, StreamNorm
-from lttta.parallel import Processes, at_least_float32
 
 
 class InstanceAware(Statistics):

@@ -4,7 +4,6 @@ from lttta.objectives.base import Objective, Outcome
 from lttta.objectives.entropy import DiverseEntropy, Entropy, PseudoLabel, SharpnessAwareEntropy
 from lttta.objectives.mean_teacher import MeanTeacher
 from lttta.objectives.note import BalancedReplay
-from lttta.objectives.refereed import Refereed
 from lttta.objectives.roid import Roid
 
 __all__ = [
@@ -15,7 +14,6 @@ __all__ = [
     "Objective",
     "Outcome",
     "PseudoLabel",
-    "Refereed",
     "Roid",
     "SharpnessAwareEntropy",
 ]

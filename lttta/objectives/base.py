@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
-    from lttta.learner import Learner
+    from lttta.core.learner import Learner
 
 
 class Outcome(NamedTuple):

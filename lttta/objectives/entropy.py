@@ -11,7 +11,7 @@ from lttta.errors import require
 from lttta.objectives.base import Objective, Outcome, entropy
 
 if TYPE_CHECKING:
-    from lttta.learner import Learner
+    from lttta.core.learner import Learner
 
 
 class Entropy(Objective):

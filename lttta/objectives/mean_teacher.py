@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from lttta.core.network import Network
 from lttta.errors import InputError, require
-from lttta.network import Network
 from lttta.objectives.base import Objective, Outcome, cross_entropy, symmetric_cross_entropy
 from lttta.views import Views
 
 if TYPE_CHECKING:
-    from lttta.learner import Learner
+    from lttta.core.learner import Learner
 
 
 class MeanTeacher(Objective):

@@ -12,7 +12,7 @@ from lttta.errors import require
 from lttta.objectives.base import Objective, Outcome
 
 if TYPE_CHECKING:
-    from lttta.learner import Learner
+    from lttta.core.learner import Learner
 
 
 class BalancedMemory(torch.nn.Module):

@@ -10,7 +10,7 @@ from lttta.objectives.base import Objective, Outcome, entropy, symmetric_cross_e
 from lttta.views import Views
 
 if TYPE_CHECKING:
-    from lttta.learner import Learner
+    from lttta.core.learner import Learner
 
 
 class Roid(Objective):

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lttta.sources.source import Source
-from lttta.sources.weights import load_weights, read_weights
+from lttta.core.source import Source
+from lttta.sources.checkpoints import load_weights, read_weights
 
 EPOCHS, BATCH_SIZE, PEAK_RATE = 10, 50, 1e-2
 

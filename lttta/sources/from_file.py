@@ -9,9 +9,9 @@ from types import ModuleType
 import torch
 from torch import nn
 
+from lttta.core.source import Source
 from lttta.errors import InputError, suggest
-from lttta.sources.source import Source
-from lttta.sources.weights import load_weights, read_weights
+from lttta.sources.checkpoints import load_weights, read_weights
 
 
 def from_file(name: str, file: Path, factory: str, weights: Path | None) -> Source:

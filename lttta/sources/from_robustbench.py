@@ -18,10 +18,10 @@ import torch
 from torch import nn
 from torchvision.models import ResNet50_Weights, resnet50
 
+from lttta.core.source import Source
 from lttta.errors import InputError, suggest
+from lttta.sources.checkpoints import load_weights, read_weights
 from lttta.sources.from_timm import imagenet_classes
-from lttta.sources.source import Source
-from lttta.sources.weights import load_weights, read_weights
 
 DATASETS = {
     "cifar10c": "cifar10",

@@ -7,9 +7,9 @@ import timm
 from huggingface_hub import try_to_load_from_cache
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
+from lttta.core.source import Source
 from lttta.errors import InputError, suggest
-from lttta.sources.source import Source
-from lttta.sources.weights import load_weights, read_weights, require_finite
+from lttta.sources.checkpoints import load_weights, read_weights, require_finite
 
 
 def from_timm(name: str, weights: Path | None, input_size: int | None) -> Source:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
+from lttta.core.source import Source
 from lttta.errors import InputError
-from lttta.sources.source import Source
-from lttta.sources.weights import require_finite
+from lttta.sources.checkpoints import require_finite
 
 
 def load_source(

@@ -8,7 +8,7 @@ from typing import Any
 from lttta.errors import InputError
 from lttta.report import report
 from lttta.sweep import spec
-from lttta.sweep.plan import plan_jobs
+from lttta.sweep.jobs import plan_jobs
 from lttta.sweep.schedule import Schedule
 
 

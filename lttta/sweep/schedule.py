@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from lttta.errors import InputError
 from lttta.report.runs import printable, read_run
 from lttta.sweep import worker
-from lttta.sweep.plan import Job
+from lttta.sweep.jobs import Job
 
 SECONDS_TO_SAVE = 120
 

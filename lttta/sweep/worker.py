@@ -16,7 +16,7 @@ def _context() -> ForkServerContext:
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     context = multiprocessing.get_context("forkserver")
     # The first optimizer of every run would import torch._dynamo, which takes seconds.
-    context.set_forkserver_preload(["lttta.cli", "lttta.runs", "torch._dynamo"])
+    context.set_forkserver_preload(["lttta.cli", "lttta.cli.stream", "torch._dynamo"])
     return context
 
 

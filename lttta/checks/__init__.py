@@ -1,0 +1,1 @@
+"""The check of the set-up before a run."""

@@ -1,0 +1,1 @@
+"""The step, the network, what trains, and the interfaces that parts implement."""

@@ -1,0 +1,74 @@
+"""Replacing a model's BatchNorm layers, under their own parameter names."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from lttta.core.parallel import Processes
+from lttta.errors import InputError
+
+
+class StreamNorm(nn.Module):
+    """Stands in for a BatchNorm, with its weight, bias and running statistics."""
+
+    # Whether the buffers change with the stream, and so must be saved and reset.
+    stateful = False
+    weight: Tensor | None
+    bias: Tensor | None
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, norm: _BatchNorm, processes: Processes) -> None:
+        super().__init__()
+        self.processes = processes
+        self.eps = norm.eps
+        self.num_features = norm.num_features
+        for name in ("weight", "bias"):
+            self.register_parameter(name, getattr(norm, name))
+        for name in ("running_mean", "running_var", "num_batches_tracked"):
+            self.register_buffer(name, getattr(norm, name))
+        # timm fuses the activation into its norms.
+        self.act = getattr(norm, "act", None)
+
+    def forward(self, features: Tensor) -> Tensor:
+        features = self.normalize(features)
+        return features if self.act is None else self.act(features)
+
+    def normalize(self, features: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def standardize(self, features: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        """Apply statistics, shaped (channels,) or (images, channels), then weight and bias."""
+        scale = (variance + self.eps).rsqrt()
+        if self.weight is not None:
+            scale = scale * self.weight
+        shift = -mean * scale if self.bias is None else self.bias - mean * scale
+        spread = (..., *[None] * (features.ndim - 2))
+        return shift[spread].addcmul(features, scale[spread]).to(features.dtype)
+
+
+NORM_LAYERS = (StreamNorm, _BatchNorm, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
+
+
+class Statistics(ABC):
+    """A choice of statistics. With none, BatchNorm keeps the source's."""
+
+    @abstractmethod
+    def convert(self, norm: _BatchNorm, processes: Processes) -> StreamNorm:
+        """The layer that replaces one BatchNorm."""
+
+    def install(self, model: nn.Module, processes: Processes) -> None:
+        converted: dict[nn.Module, StreamNorm] = {}
+        for name, layer in list(model.named_modules(remove_duplicate=False)):
+            if not isinstance(layer, _BatchNorm):
+                continue
+            if not type(layer).forward.__module__.startswith(("torch.", "timm.")):
+                raise InputError(
+                    f"{name} is a {type(layer).__name__} with a forward of its own, so its "
+                    "statistics cannot be replaced. Use torch's BatchNorm there, or keep the "
+                    "source's statistics with --model.statistics null."
+                )
+            if layer not in converted:
+                converted[layer] = self.convert(layer, processes)
+            model.set_submodule(name, converted[layer])

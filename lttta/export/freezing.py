@@ -1,0 +1,136 @@
+"""From an adapted network to a fixed one, whose output does not depend on batch mates."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lttta.adapters.ecotta import MetaNetwork
+from lttta.adapters.layers import DENSE_UP_TO, ConvAdapter, LowRankAdapter, attach, run_adapter
+from lttta.core.network import Network
+from lttta.errors import InputError
+from lttta.norms import StreamNorm
+from lttta.norms.batch import BatchNorm
+from lttta.norms.instance_aware import InstanceAwareNorm
+
+
+class Served(nn.Module):
+    """Takes RGB in [0, 1], and returns logits."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.model = network.model
+        self.register_buffer("mean", torch.zeros(()) if network.mean is None else network.mean)
+        self.register_buffer("std", torch.ones(()) if network.std is None else network.std)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model((images - self.mean) / self.std)
+
+    @property
+    def plain(self) -> bool:
+        """Whether every norm computes what the source's would with the same state."""
+        return not any(isinstance(layer, InstanceAwareNorm) for layer in self.modules())
+
+
+class FixedNorm(StreamNorm):
+    """A BatchNorm in eval mode."""
+
+    def normalize(self, features: Tensor) -> Tensor:
+        statistics = self.running_mean, self.running_var
+        return F.batch_norm(features, *statistics, self.weight, self.bias, eps=self.eps)
+
+
+def follows_the_stream(network: Network) -> dict[str, StreamNorm]:
+    """The norms whose statistics are to be fixed. Instance-aware ones see each image alone."""
+    return {
+        name: layer
+        for name, layer in network.model.named_modules(remove_duplicate=False)
+        if isinstance(layer, StreamNorm) and not isinstance(layer, InstanceAwareNorm)
+    }
+
+
+@torch.no_grad()
+def freeze(network: Network, images: Tensor | None) -> tuple[Served, int, int]:
+    """Take over a network, and count the adapters that were folded and those that were kept.
+
+    On `images`, taken as one batch, the result gives the logits that the network gives.
+    """
+    if images is not None:
+        _fix_statistics(network, images)
+    hosts = [layer for layer in network.modules() if run_adapter in layer._forward_hooks.values()]
+    folded = sum(_fold(host) for host in hosts)
+    kept = len(hosts) - folded + sum(isinstance(m, MetaNetwork) for m in network.modules())
+    for tensor in (*network.parameters(), *network.buffers()):
+        # What trained is a channels-last view of one long vector.
+        tensor.data = tensor.data.clone(memory_format=torch.contiguous_format)
+    return Served(network).requires_grad_(False).eval(), folded, kept
+
+
+def _fix_statistics(network: Network, images: Tensor) -> None:
+    norms = follows_the_stream(network)
+    used: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+
+    def from_batch(norm: BatchNorm, inputs: tuple[Tensor]) -> None:
+        mean, variance, count = norm.processes.moments(inputs[0])
+        used[norm] = (mean, variance) if count > 1 else (norm.running_mean, norm.running_var)
+
+    def from_call(norm: StreamNorm, features: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+        used[norm] = mean, variance
+        return type(norm).standardize(norm, features, mean, variance)
+
+    def ran(norm: StreamNorm, *_: Any) -> None:
+        if norm not in used or used[norm][0].ndim != 1:
+            raise InputError(
+                f"{type(norm).__name__} has no one mean and variance per channel to fix, so this "
+                "method cannot be exported. Serve it with lttta.adapt."
+            )
+
+    with ExitStack() as hooks:
+        for norm in set(norms.values()):
+            if isinstance(norm, BatchNorm):
+                hooks.enter_context(norm.register_forward_pre_hook(from_batch))
+            norm.standardize = partial(from_call, norm)  # type: ignore[method-assign]
+            hooks.enter_context(norm.register_forward_hook(ran))
+        network(images)
+
+    fixed = {norm: FixedNorm(norm, network.processes) for norm in set(norms.values())}  # type: ignore[arg-type]
+    for norm, new in fixed.items():
+        if norm in used:
+            new.running_mean, new.running_var = used[norm]
+        if run_adapter in norm._forward_hooks.values():
+            attach(new, norm.get_submodule("adapter"))
+    for name, norm in norms.items():
+        network.model.set_submodule(name, fixed[norm])
+
+
+def _fold(host: nn.Module) -> bool:
+    """Merge a layer's adapter into it, if that is exact and adds no arithmetic."""
+    adapter = host.adapter
+    if isinstance(adapter, LowRankAdapter) and type(host).forward is nn.Linear.forward:
+        host.weight = nn.Parameter(host.get_parameter("weight") + adapter.up @ adapter.down)
+    elif isinstance(adapter, ConvAdapter) and type(host) is nn.Conv2d and _merges(host, adapter):
+        weight, bias = adapter.dense()
+        host.weight = nn.Parameter(torch.einsum("omhw,mi->oihw", weight, host.weight[..., 0, 0]))
+        host.bias = nn.Parameter(bias)
+        host.kernel_size, host.padding, host.dilation = (3, 3), (1, 1), (1, 1)
+    else:
+        return False
+    del host.adapter
+    del host._forward_hooks[next(k for k, v in host._forward_hooks.items() if v is run_adapter)]
+    return True
+
+
+def _merges(host: nn.Conv2d, adapter: ConvAdapter) -> bool:
+    # The adapter pads the host's output with zeros. Only a plain 1x1 convolution without a bias
+    # turns zeros around its input into those.
+    shape = host.kernel_size, host.stride, host.padding, host.groups, host.padding_mode
+    exact = shape == ((1, 1), (1, 1), (0, 0), 1, "zeros") and host.bias is None
+    width, size = adapter.group.weight.shape[:2]
+    apart = host.in_channels + (9 * width if width <= DENSE_UP_TO else width + 9 * size)
+    return exact and 9 * host.in_channels <= apart

@@ -1,0 +1,100 @@
+"""What goes into a run's results."""
+
+import math
+import platform
+import resource
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from lttta.core.learner import Learner
+from lttta.runs.results import FORMAT, SCORES
+
+if TYPE_CHECKING:
+    from lttta.callbacks.metrics import DomainMetrics
+
+
+def summarize(
+    learner: Learner,
+    protocol: dict[str, Any],
+    metrics: "DomainMetrics | None",
+    *,
+    complete: bool,
+    images: int,
+    skipped: int,
+    seconds: float,
+) -> dict[str, Any]:
+    domains = [metrics.domains[index] for index in sorted(metrics.domains)] if metrics else []
+    scores = (*SCORES, "frozen_error") if metrics and metrics.baseline else SCORES
+    device = learner.network.device
+    return _finite(
+        {
+            "format": FORMAT,
+            "complete": complete,
+            "protocol": {**protocol, "fitted_hash": learner.fitted_hash},
+            "parameters": learner.counts,
+            "domains": domains,
+            "mean": {
+                score: sum(domain[score] for domain in domains) / len(domains) if domains else None
+                for score in scores
+            },
+            "curve": metrics.curve if metrics else [],
+            "images": images,
+            "skipped": skipped,
+            "cost": {
+                "seconds": seconds,
+                "images_per_second": images / seconds if seconds else 0.0,
+                "peak_memory_mb": peak_memory_mb(device),
+                "forwards": learner.network.passes["forwards"],
+                "backwards": learner.network.passes["backwards"],
+                "device": torch.cuda.get_device_name(device)
+                if device.type == "cuda"
+                else f"{platform.machine()} CPU, {torch.get_num_threads()} threads",
+                "compiled": learner.network.compiled_shape is not None,
+                "processes": learner.processes.size,
+            },
+            "health": {**learner.method.health.signs(), **learner.events},
+            "warnings": _warnings(learner, domains, skipped),
+        }
+    )
+
+
+def peak_memory_mb(device: torch.device) -> float:
+    """A GPU's tensors, or on a CPU the whole process."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**20
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
+
+
+def _warnings(learner: Learner, domains: list[dict[str, Any]], skipped: int) -> list[str]:
+    warnings = []
+    remedy = "Lower --model.optimizer.lr, or use --method auto with its own settings."
+    chance = 100 / learner.classes
+    guessed = [
+        domain["name"]
+        for domain in domains
+        if 100 - domain["error"] < min(2 * chance, chance + 10)
+        and domain["samples"] >= 4 * learner.classes
+    ]
+    if (step := learner.method.health.collapsed_at) is not None:
+        warnings.append(f"The predictions collapsed onto a few classes by batch {step}. {remedy}")
+    elif guessed and len(learner.weights):
+        warnings.append(f"The predictions collapsed to near chance on {guessed[0]}. {remedy}")
+    if count := learner.events["skipped_updates"]:
+        warnings.append(
+            f"Learning collapsed: {count} updates were not finite, and were skipped. {remedy}"
+        )
+    if skipped:
+        warnings.append(f"{skipped} file(s) could not be read. They are named in skipped.csv.")
+    return warnings
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN, so a score that is not finite is null."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

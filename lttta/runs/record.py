@@ -1,0 +1,158 @@
+"""Keeping a run's folder current: its config, results and saved state."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+from lightning.pytorch import Callback, Trainer
+
+from lttta.callbacks.metrics import DomainMetrics
+from lttta.core.learner import Learner
+from lttta.data import StreamData
+from lttta.data.batch import Batch
+from lttta.errors import InputError
+from lttta.files import atomic
+from lttta.runs import results, state
+from lttta.runs.curves import Curves
+from lttta.runs.outcome import summarize
+from lttta.runs.progress import Progress
+from lttta.runs.stopping import StopRequest
+from lttta.runs.tables import Predictions, Skipped
+
+
+class RunRecord(Callback):
+    """Saves at each domain's end, at intervals and on a signal. Only the first process writes.
+
+    Args:
+        config: What repeats the run.
+        protocol: What is known of the protocol before the learner is built.
+        saved: The state of this run that it resumes from.
+        initial: Another run's state, for the learner to start from.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        module: Any,
+        data: StreamData,
+        config: dict[str, Any],
+        protocol: dict[str, Any],
+        saved: dict[str, Any] | None,
+        initial: dict[str, Any] | None,
+    ) -> None:
+        self.folder, self.data, self.config, self.protocol = folder, data, config, protocol
+        self.saved, self.initial = saved, initial
+        self.position = data.start = saved["position"] if saved else 0
+        self.images = saved["images"] if saved else 0
+        self.seconds = saved["results"]["cost"]["seconds"] if saved else 0.0
+        self.metrics = DomainMetrics(data.segments, config["baseline"]) if module.labelled else None
+        self.skipped = Skipped(folder)
+        self.stateful = [
+            self.metrics or Predictions(folder, module.source.class_names),
+            self.skipped,
+        ]
+        for callback, own in zip(self.stateful, saved["recorders"] if saved else (), strict=False):
+            callback.load_state_dict(own)
+        self.curves = Curves(folder, self.metrics, self.position)
+        self.progress = Progress(
+            data, self.metrics, config["trainer"].get("enable_progress_bar", True)
+        )
+        self.stop = StopRequest()
+        self.lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
+        self.results: dict[str, Any] | None = None
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        return [*self.stateful, self.curves, self.progress, self]
+
+    def _restore(self, learner: Learner) -> None:
+        if self.saved is not None:
+            state.restore(learner, self.saved)
+        elif self.initial is not None:
+            state.restore(learner, self.initial)
+            learner.events.clear()
+            learner.network.passes.clear()
+        self.saved = self.initial = None
+
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._restore(pl_module.learner)
+        self.stop.listen()
+        self.clock = self.last_save = time.perf_counter()
+        if trainer.is_global_zero:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self.lock.acquire()
+            except Timeout as error:
+                raise InputError(
+                    f"A run is still going on in {self.folder}. Stop it first."
+                ) from error
+            with atomic(self.folder / "config.yaml") as path:
+                path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
+            self._publish(self._summarize(pl_module.learner))
+
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
+    ) -> None:
+        learner = pl_module.learner
+        self.position = batch.index + 1
+        self.images += len(outputs)
+        now = time.perf_counter()
+        self.seconds += now - self.clock
+        last = self.position == self.data.batches
+        if last and not self.images:
+            raise InputError(f"None of the images could be read. See {self.skipped.path}.")
+        if last and len(outputs):
+            pl_module.method.health.conclude(learner)
+        stop = self.stop.agreed(learner)
+        due = batch.finished or now - self.last_save >= self.config["save_every"]
+        if (due or stop or last) and trainer.is_global_zero:
+            self._save(learner)
+        self.clock = time.perf_counter()
+        if stop and not last:
+            trainer.strategy.barrier()
+            raise SystemExit(128 + stop)
+
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        # Lightning's own limits can end the loop before the stream.
+        if self.results is not None and self.results["images"] < self.images:
+            self._save(pl_module.learner)
+
+    def close(self) -> None:
+        self.stop.release()
+        self.lock.release()
+        self.progress.close()
+        if self.results is not None:
+            self.curves.close()
+
+    def _summarize(self, learner: Learner) -> dict[str, Any]:
+        return summarize(
+            learner,
+            self.protocol,
+            self.metrics,
+            complete=self.position == self.data.batches,
+            images=self.images,
+            skipped=self.skipped.count,
+            seconds=self.seconds,
+        )
+
+    def _publish(self, summary: dict[str, Any]) -> None:
+        results.write(summary, self.folder)
+        self.results = summary
+
+    def _save(self, learner: Learner) -> None:
+        summary = self._summarize(learner)
+        if summary["complete"]:
+            self.curves.log_summary(summary, self.position - 1)
+        self.curves.flush()
+        run = {
+            "position": self.position,
+            "images": self.images,
+            "recorders": [callback.state_dict() for callback in self.stateful],
+            "results": summary,
+        }
+        # The state goes first: it holds the results too, should the run die between the two.
+        state.write(state.capture(learner) | run, self.folder)
+        self._publish(summary)
+        self.last_save = time.perf_counter()

@@ -1,0 +1,102 @@
+"""Saved states: what a learner has become, and which model and method it belongs to."""
+
+import io
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lttta.core.learner import Learner
+from lttta.errors import InputError
+from lttta.files import atomic
+from lttta.runs.migrations import from_format_1
+
+FORMAT = 2
+FILE = "state.pt"
+_SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
+
+
+def capture(learner: Learner) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "identity": _identity(learner),
+        "image_size": learner.image_size,
+        "batch_size": learner.batch_size,
+        "learner": learner.state_dict(),
+    }
+
+
+def restore(learner: Learner, state: Mapping[str, Any]) -> None:
+    """Load a state, or refuse it and leave the learner as it was."""
+    identity = _identity(learner)
+    if state["format"] == 1:
+        state = from_format_1(state, learner, identity)
+    theirs = {**state["identity"], "settings": _layout(state["learner"]["memory"])}
+    for key, own in {**identity, "settings": _layout(learner.first_memory)}.items():
+        if theirs[key] != own:
+            raise InputError(
+                f"The saved state does not fit: it was made with other {key}. Use the model and "
+                "method that made it, or start afresh."
+            )
+    learner.load_state_dict(state["learner"])
+
+
+def check(state: Any, name: str) -> None:
+    if not isinstance(state, Mapping) or "format" not in state:
+        raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {FILE}.")
+    if state["format"] not in range(1, FORMAT + 1):
+        raise InputError(
+            f"{name} has format {state['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade lttta."
+        )
+
+
+def write(state: Mapping[str, Any], folder: Path) -> None:
+    # Through memory, since torch's own writer hides a full disk behind a RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(state, buffer)
+    with atomic(folder / FILE) as path:
+        path.write_bytes(buffer.getbuffer())
+
+
+def read(path: Path) -> dict[str, Any]:
+    """Read a state file, or the one in a run's folder, without running any code from it."""
+    path = path / FILE if path.is_dir() else path
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        OSError,
+        RuntimeError,
+        EOFError,
+        KeyError,
+        IndexError,
+        ValueError,
+        pickle.UnpicklingError,
+    ) as error:
+        raise InputError(
+            f"{path} is missing, cut short or damaged. Restore it from a copy, or start a new run "
+            "with --config and that run's config.yaml."
+        ) from error
+    check(state, str(path))
+    return state
+
+
+def _layout(memory: Mapping[str, Any]) -> dict[str, Any]:
+    """What the parts remember, and in which shapes. Settings such as a count of views change it."""
+    return {
+        part: {name: getattr(value, "shape", None) for name, value in values.items()}
+        for part, values in memory.items()
+    }
+
+
+def _identity(learner: Learner) -> dict[str, Any]:
+    parts = [*(getattr(learner.method, slot) for slot in _SLOTS), learner.optimizer]
+    parameters = learner.weights.parameters
+    return {
+        "source weights": learner.weights_hash,
+        "method parts": [type(part).__name__ for part in parts],
+        "fitted values": learner.fitted_hash,
+        "trainable parameters": {name: list(value.shape) for name, value in parameters.items()},
+    }

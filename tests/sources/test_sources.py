@@ -1,0 +1,287 @@
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from torch import nn
+
+from lttta.core.source import hash_tensors
+from lttta.errors import InputError
+from lttta.sources import from_robustbench, from_timm, load_source
+
+MODEL = """
+from torch import nn
+
+def build():
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(4, 3))
+"""
+SMALL = "Hendrycks2020AugMix_WRN"
+
+
+def offline(*args, **kwargs):
+    raise ConnectionError("no network")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LTTTA_MODELS", raising=False)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr("torch.hub.get_dir", lambda: str(tmp_path / "hub"))
+    monkeypatch.setattr("gdown.download", offline)
+    monkeypatch.setattr("torch.hub.download_url_to_file", offline)
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
+    monkeypatch.setattr(from_timm, "try_to_load_from_cache", lambda *args: None)
+    Path("net.py").write_text(MODEL)
+
+
+@pytest.fixture
+def state():
+    own = load_source("net.py:build").model.state_dict()
+    return {name: tensor + 1 for name, tensor in own.items()}
+
+
+def prefixed(prefix, state):
+    return {prefix + name: tensor for name, tensor in state.items()}
+
+
+def zoo_model(dataset, name):
+    return from_robustbench.zoo_models()[dataset][name]["model"]().eval()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda s: s,
+        lambda s: prefixed("module.", s),
+        lambda s: prefixed("module._orig_mod.", s),
+        lambda s: {"model": s, "args": argparse.Namespace(data=Path("x")), "top1": np.float64(1)},
+        lambda s: {"state_dict": {**prefixed("net.", s), "loss.weight": torch.ones(3)}, "epoch": 3},
+    ],
+)
+@pytest.mark.parametrize("zipped", [True, False])
+def test_checkpoints_load_as_people_save_them(state, wrap, zipped):
+    torch.save(wrap(state), "w.ckpt", _use_new_zipfile_serialization=zipped)
+    assert load_source("net.py:build", "w.ckpt").weights_hash == hash_tensors(state)
+
+
+@pytest.mark.parametrize("file", ["w.safetensors", "misnamed.pt"])
+def test_safetensors_load_whatever_their_name(state, file):
+    safetensors.torch.save_file(state, file)
+    assert load_source("net.py:build", file).weights_hash == hash_tensors(state)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda raw: b"\n<!DOCTYPE html><p>Quota exceeded", "web page"),
+        (lambda raw: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
+        (lambda raw: raw[: len(raw) // 2], "cut short"),
+        (lambda raw: b"", "cut short"),
+        (lambda raw: b"hello there", "not a file of weights"),
+    ],
+)
+@pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
+def test_damaged_files_are_named(state, damage, cause, save):
+    save(state, "w.pt")
+    Path("w.pt").write_bytes(damage(Path("w.pt").read_bytes()))
+    with pytest.raises(InputError, match=f"w.pt.*{cause}"):
+        load_source("net.py:build", "w.pt")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda s: {**s, "4.bias": torch.zeros(9)}, r"4.bias is \[9\], not \[3\]"),
+        (lambda s: {**s, "5.bias": torch.zeros(3)}, "1 not in the model"),
+        (lambda s: {k: v for k, v in s.items() if k != "1.running_var"}, "1 missing"),
+        (lambda s: {**s, "1.running_var": torch.full((4,), torch.inf)}, "NaN or infinite"),
+        (lambda s: {**prefixed("student.", s), **prefixed("ema.", s)}, "several such models"),
+        (lambda s: list(s.values()), "no state dict"),
+        (lambda s: nn.Linear(2, 2), "is not run"),
+    ],
+)
+def test_wrong_weights_are_refused(state, change, cause):
+    torch.save(change(state), "w.pt")
+    with pytest.raises(InputError, match=f"w.pt.*{cause}"):
+        load_source("net.py:build", "w.pt")
+
+
+def test_code_in_a_checkpoint_never_runs(state):
+    class Touch:
+        def __reduce__(self):
+            return open, ("ran", "w")
+
+    torch.save({"state_dict": state, "extra": Touch()}, "w.pt")
+    with pytest.raises(InputError, match="is not run"):
+        load_source("net.py:build", "w.pt")
+    assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("line", ["from own_layers import build", "from .own_layers import build"])
+def test_a_factory_may_import_its_siblings(line):
+    Path("my models").mkdir()
+    Path("my models/own_layers.py").write_text(MODEL)
+    Path("my models/main.py").write_text(line, encoding="utf-8-sig")
+    source = load_source("my models/main.py:build")
+    assert source.count_classes((8, 8)) == 3 and not source.model.training
+    assert source.mean is None and source.input_size is None
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("def build():\n    1 / 0", "net.py:2 with ZeroDivisionError"),
+        ("import sys; sys.exit(1)", "SystemExit"),
+        ("def build(:", "SyntaxError"),
+        ("def build(classes): pass", "no arguments"),
+        ("def build(): pass", "returned a NoneType"),
+        ("def built(): pass", "Did you mean 'built'"),
+    ],
+)
+def test_a_broken_factory_is_explained(code, cause):
+    Path("net.py").write_text(code)
+    with pytest.raises(InputError, match=cause):
+        load_source("net.py:build")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("resnet50", {}, "timm:NAME"),
+        ("gone.py:build", {}, "no file gone.py"),
+        ("timm:resnet5O", {}, "Did you mean 'resnet50'"),
+        ("timm:resnet50.tv_in1", {}, "Did you mean 'resnet50.tv_in1k'"),
+        ("timm:resnet18.tv_in1k", {}, "no network.*--model.weights"),
+        ("robustbench:Standart", {}, "Did you mean 'Standard'"),
+        ("robustbench:Standard", {"benchmark": "cifar100c"}, "no cifar100 corruptions model"),
+        (f"robustbench:{SMALL}", {}, f"or robustbench:cifar100/{SMALL}"),
+        ("robustbench:mnist/Standard", {}, "no data set"),
+        (
+            "robustbench:Diffenderfer2021Winning_LRR_CARD_Deck",
+            {"benchmark": "cifar10c"},
+            "ensemble",
+        ),
+        ("robustbench:Standard_R50", {}, "Cannot download resnet50-0676ba61.pth"),
+        ("net.py:build", {"weights": "gone.pt"}, "gone.pt"),
+        ("net.py:build", {"classes": "gone.txt"}, "gone.txt"),
+        ("net.py:build", {"mean": [123.7, 116.3, 103.5]}, "by 255"),
+        ("net.py:build", {"mean": [0.5, 0.5]}, "one value or three"),
+        ("net.py:build", {"std": [0.0]}, "above 0"),
+        ("net.py:build", {"input_size": 0}, "1 or more"),
+    ],
+)
+def test_bad_names_and_settings_are_explained(name, options, cause):
+    with pytest.raises(InputError, match=cause):
+        load_source(name, **options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_class_names_and_overrides(encoding):
+    Path("c.txt").write_bytes("cat\r\n\r\n crème \r\ndog, hound\r\n\r\n".encode(encoding))
+    source = load_source("net.py:build", classes="c.txt", mean=[0.5], input_size=8)
+    assert source.class_names == ["cat", "crème", "dog, hound"]
+    assert (source.mean, source.std, source.input_size) == ((0.5,) * 3, (1.0,) * 3, 8)
+
+
+def test_class_names_must_be_as_many_as_the_classes():
+    Path("c.txt").write_text("cat\ndog\n")
+    with pytest.raises(InputError, match="3 classes, but 2 class names"):
+        load_source("net.py:build", classes="c.txt").count_classes((8, 8))
+
+
+def test_timm_preprocessing_and_classes_come_from_the_weights_config(monkeypatch):
+    name = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+    state = timm.create_model(name).state_dict()
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *a, **k: state)
+    source = load_source(f"timm:{name}")
+    assert source.weights_hash == hash_tensors(state)
+    assert source.mean == source.std == (0.5,) * 3
+    assert (source.input_size, source.crop_fraction, source.interpolation) == (224, 0.9, "bicubic")
+    assert source.wnids[0] == "n01440764" and source.class_names[0].startswith("tench")
+    assert load_source(f"timm:{name}", input_size=32).count_classes((32, 32)) == 1000
+
+
+def test_timm_head_takes_the_checkpoints_class_count():
+    state = timm.create_model("test_vit", num_classes=7).state_dict()
+    torch.save(prefixed("module.", state), "w.pt")
+    source = load_source("timm:test_vit", "w.pt")
+    assert source.count_classes((160, 160)) == 7 and source.class_names is source.wnids is None
+
+
+def test_a_damaged_file_leaves_timms_cache(monkeypatch):
+    Path("blob").write_text("<html>")
+    Path("model.safetensors").symlink_to("blob")
+    monkeypatch.setattr(from_timm, "try_to_load_from_cache", lambda *args: "model.safetensors")
+    with pytest.raises(InputError, match=r"model\.safetensors is a web page.*left the cache"):
+        load_source("timm:test_vit.r160_in1k")
+    assert not Path("blob").exists() and not Path("model.safetensors").is_symlink()
+
+
+def test_robustbench_downloads_once_into_its_own_cache(monkeypatch):
+    model = zoo_model("cifar100", SMALL)
+    published = {k: v for k, v in model.state_dict().items() if k not in ("mu", "sigma")}
+    checkpoint = {"state_dict": prefixed("module.", published)}
+    monkeypatch.setattr("gdown.download", lambda url, output: torch.save(checkpoint, output))
+    first = load_source(f"robustbench:{SMALL}", benchmark="cifar100c")
+    assert first.weights_hash == hash_tensors(model.state_dict())
+    assert Path(f"models/cifar100/corruptions/{SMALL}.pt").is_file()
+
+    monkeypatch.setattr("gdown.download", offline)
+    monkeypatch.setenv("LTTTA_MODELS", str(Path("models").rename("elsewhere")))
+    again = load_source(f"robustbench:cifar100/{SMALL}")
+    assert again.weights_hash == first.weights_hash
+    with pytest.raises(InputError, match="normalizes its own input"):
+        load_source(f"robustbench:{SMALL}", benchmark="cifar100c", mean=[0.5])
+
+
+@pytest.mark.parametrize("download", [offline, lambda url, output: Path(output).write_text("<p>")])
+def test_nothing_bad_stays_in_robustbenchs_cache(monkeypatch, download):
+    monkeypatch.setattr("gdown.download", download)
+    cached = Path(f"models/cifar10/corruptions/{SMALL}.pt")
+    with pytest.raises(InputError, match=f"in a browser and save it as {cached}"):
+        load_source(f"robustbench:{SMALL}", benchmark="cifar10c")
+    assert not list(cached.parent.iterdir())
+
+    cached.write_text("<html>")
+    with pytest.raises(InputError, match=f"{cached} is a web page"):
+        load_source(f"robustbench:{SMALL}", benchmark="cifar10c")
+    assert not cached.exists()
+
+
+def test_standard_r50_takes_torchvisions_state_dict():
+    torch.save(from_robustbench.resnet50().half().state_dict(), "r50.pth")
+    source = load_source("robustbench:Standard_R50", "r50.pth")
+    assert (source.input_size, source.crop_fraction, source.mean) == (224, 0.875, None)
+    assert sum(parameter.numel() for parameter in source.model.parameters()) == 25_557_032
+    assert torch.equal(source.model.model.fc.bias, torch.load("r50.pth")["fc.bias"].float())
+
+
+@pytest.mark.parametrize("name", [SMALL, "Hendrycks2020AugMix_ResNeXt"])
+def test_robustbench_architectures_run_channels_last(name):
+    model, images = zoo_model("cifar100", name), torch.rand(2, 3, 32, 32)
+    expected = model(images)
+    model.to(memory_format=torch.channels_last)
+    logits = model(images.contiguous(memory_format=torch.channels_last))
+    logits.sum().backward()
+    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
+
+
+def test_digits_learns_the_same_weights_and_leaves_the_global_rng_alone():
+    from lttta.data.digits import training_set
+    from lttta.sources import digits
+
+    first = load_source("digits")
+    digits._trained_weights.cache_clear()
+    before = torch.manual_seed(5).get_state()
+    with torch.inference_mode():
+        second = load_source("digits")
+    assert torch.equal(before, torch.get_rng_state())
+    assert first.weights_hash == second.weights_hash
+    images, labels = map(torch.as_tensor, training_set())
+    assert (second.model(images / 255).argmax(1) == labels).float().mean() > 0.97
