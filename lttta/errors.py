@@ -18,6 +18,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f"{guess}Choose from: {listed}."
 
 
+def printable(text: object) -> str:
+    """Line breaks would split a table's row, and escape codes would drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
 def require(setting: str, value: float, low: float, high: float = float("inf")) -> None:
     """Refuse a value of `--model.<setting>` outside an inclusive range."""
     if not low <= value <= high:

@@ -16,8 +16,8 @@ from types import FrameType
 
 from filelock import FileLock, Timeout
 
-from lttta.errors import InputError
-from lttta.report.runs import printable, read_run
+from lttta.errors import InputError, printable
+from lttta.runs import results
 from lttta.sweep import worker
 from lttta.sweep.jobs import Job
 
@@ -188,8 +188,8 @@ class Schedule:
 def _finished(job: Job) -> bool:
     if job.command == "fit":
         return job.receipt.exists() and job.folder.is_dir()
-    results = job.folder / "results.json"
-    return results.exists() and read_run(results, job.name).complete
+    outcome = results.read(job.folder)
+    return outcome is not None and outcome["complete"]
 
 
 def _argv(job: Job) -> list[str]:
