@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lttta.report.runs import Run, printable
+from lttta.errors import printable
+from lttta.report.loading import Run
 
 Facets = dict[str, str]
 
@@ -64,7 +65,7 @@ def differing(sets: Sequence[Facets]) -> list[str]:
         (key for key in keys if len({facets.get(key) for facets in sets}) > 1),
         key=lambda key: (
             TELLING.index(key) if key in TELLING else len(TELLING),
-            key.endswith("_hash") or key == "published_settings",
+            key.endswith("_hash") or key in ("published_settings", "checked"),
         ),
     )
 

@@ -11,8 +11,8 @@ import jinja2
 from lttta.files import as_text, atomic
 from lttta.report import charts
 from lttta.report.published import published
-from lttta.report.runs import METRICS
 from lttta.report.tables import SUMMARY, Cell, Grid, Report, visits
+from lttta.runs.results import SCORES
 
 FORMAT = 1
 MAX_COLUMNS = 16
@@ -85,9 +85,9 @@ def spreadsheet(report: Report) -> str:
                 mean["published_source"] = f"{figure.source}, {figure.place}"
             numbers = {key: row.number(key) for key in MEASURES}
             lines.append({**shared, **mean, **_with_spread(numbers)})
-            scores = {metric: row.by(visits, metric) for metric in METRICS}
+            scores = {metric: row.by(visits, metric) for metric in SCORES}
             for domain in scores["error"]:
-                numbers = {metric: scores[metric][domain] for metric in METRICS}
+                numbers = {metric: scores[metric][domain] for metric in SCORES}
                 lines.append(
                     {**shared, "scope": "domain", "domain": domain, **_with_spread(numbers)}
                 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from lttta.report import facets
 from lttta.report.facets import Facets
-from lttta.report.runs import Run, natural
+from lttta.report.loading import Run, natural
 
 Average = tuple[float | None, float | None]
 
@@ -39,7 +39,7 @@ class Row:
         for run in self.runs:
             scores = defaultdict(list)
             for column, visit in zip(columns(run), run.visits, strict=True):
-                scores[column].append(visit.scores[metric])
+                scores[column].append(getattr(visit, metric))
             for column, values in scores.items():
                 means[column].append(average(values)[0])
         return {column: average(values) for column, values in means.items()}

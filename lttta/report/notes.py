@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from lttta.errors import printable
 from lttta.report import facets
 from lttta.report.groups import Row, Stream, by_method
+from lttta.report.loading import Run, natural
 from lttta.report.published import published, why_unpublished
-from lttta.report.runs import Run, natural, printable
 
 KINDS = {
     "stand-in": " (a stand-in, not the official benchmark)",

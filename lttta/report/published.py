@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from lttta.report.groups import Row
-from lttta.report.runs import Run
+from lttta.report.loading import Run
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ def _departures(run: Run, paper: dict[str, Any]) -> list[str]:
     same = {
         "the model": expected is not None and not protocol.get("weights"),
         "preprocessing": expected is None or protocol.get("preprocessing") == expected,
+        "crop": run.data["crop"] == "center",
+        "bit_depth": run.data.get("bit_depth") is None,
         "domains": sorted(visit.name for visit in run.visits) == sorted(paper["domains"]),
         **{key: run.data.get(key) == value for key, value in paper["data"].items()},
         "the severities": all(visit.severity == paper["data"]["severity"] for visit in run.visits),

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from lttta.report import facets, notes
 from lttta.report.groups import Average, Row, Stream, group
+from lttta.report.loading import Run
 from lttta.report.published import published
-from lttta.report.runs import Run
 
 # A stream with more visits than this gets a column per domain, not per visit.
 MAX_VISITS = 30

@@ -1,41 +1,111 @@
-"""A run's results.json."""
+"""A run's results.json, and its one reader. Reports use it, so it must not import torch."""
 
 import json
-import math
-import platform
-import resource
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any, Literal
 
-import torch
+from pydantic import AfterValidator, BaseModel, Field, StrictBool, StrictFloat, ValidationError
 
-from lttta.errors import InputError
+from lttta.errors import InputError, printable
 from lttta.files import atomic
-from lttta.core.learner import Learner
 
 FORMAT = 1
 FILE = "results.json"
 SCORES = ("error", "nll", "brier", "ece")
 
 
-def read(folder: Path) -> dict[str, Any] | None:
-    """A run's results, if it has written any."""
-    if not (path := folder / FILE).exists():
-        return None
+def _finite(value: float | None) -> float | None:
+    """The bound leaves room to square a value, as a standard deviation does."""
+    return value if value is not None and abs(value) < 1e100 else None
+
+
+Number = Annotated[StrictFloat | None, AfterValidator(_finite)]
+Count = Annotated[int, Field(strict=True, ge=0, lt=2**63)]
+Text = Annotated[str, AfterValidator(printable)]
+
+
+class Scores(BaseModel):
+    error: Number
+    nll: Number = None
+    brier: Number = None
+    ece: Number = None
+
+
+class Visit(Scores):
+    """One stay in a domain."""
+
+    name: Text
+    severity: Count | StrictFloat | None
+    samples: Count
+
+
+class Protocol(BaseModel, extra="allow"):
+    method: Text | None
+    data: dict[str, Any]
+
+
+class Parameters(BaseModel):
+    source: Count
+    added: Count
+    trainable: Count
+
+
+class Cost(BaseModel):
+    seconds: Number
+    peak_memory_mb: Number
+    device: Text = "?"
+    processes: Count = 1
+
+
+class Results(BaseModel):
+    """The keys that are checked, ready to show: text is printable, and numbers finite or None."""
+
+    format: Literal[1]
+    complete: StrictBool
+    protocol: Protocol
+    parameters: Parameters
+    domains: list[Visit]
+    mean: Scores
+    cost: Cost
+    curve: list[tuple[Number, Number]] = []
+    images: Count = 0
+    warnings: list[Text] = []
+    notes: list[Text] = []
+
+
+def read(path: Path) -> dict[str, Any] | None:
+    """The results as stored, from a run's folder or a results file. None if there are none."""
+    file = path if path.is_file() else path / FILE
+    return _open(file)[0] if file.exists() else None
+
+
+def load(file: Path) -> Results:
+    return _open(file)[1]
+
+
+def _open(file: Path) -> tuple[dict[str, Any], Results]:
     try:
-        found = json.loads(path.read_bytes())
-        if found["format"] == FORMAT:
-            return found
-    except (ValueError, LookupError, TypeError) as error:
+        stored = json.loads(file.read_bytes())
+        version = stored.get("format") if isinstance(stored, dict) else None
+        if not (isinstance(version, int) and version > FORMAT):
+            return stored, Results.model_validate(stored)
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(
-            f"{path} is damaged. Restore it from a copy, or start a new run."
+            f"{file} is damaged ({_cause(error)}). Restore it from a copy, or repeat the run."
         ) from error
-    raise InputError(f"{path} has format {found['format']}, not {FORMAT}. Upgrade lttta.")
+    raise InputError(
+        f"{file} has format {version}, and this lttta reads format {FORMAT}. Upgrade lttta."
+    )
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    where = ".".join(map(str, first["loc"]))
+    return f"{where}: {first['msg']}" if where else "it is not a JSON object"
 
 
 def write(results: dict[str, Any], folder: Path) -> None:
     with atomic(folder / FILE) as path:
         path.write_text(json.dumps(results, indent=1), encoding="utf-8")
-
-

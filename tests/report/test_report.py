@@ -182,8 +182,8 @@ def test_a_diverged_run_is_not_dropped_from_its_mean(tmp_path, report):
         (lambda file: file.write_text(file.read_text()[:50]), "is damaged"),
         (lambda file: file.write_bytes(b"\xff\x00\x81"), "is damaged"),
         (lambda file: file.write_text("[]"), "is damaged"),
-        (lambda file: edit(file, lambda r: r.pop("cost")), "has no 'cost'"),
-        (lambda file: edit(file, lambda r: r["mean"].update(error="3")), "not a number"),
+        (lambda file: edit(file, lambda r: r.pop("cost")), "cost: Field required"),
+        (lambda file: edit(file, lambda r: r["mean"].update(error="3")), "mean.error: .* number"),
         (lambda file: edit(file, lambda r: r.update(format=2)), "has format 2"),
     ],
 )
@@ -192,7 +192,7 @@ def test_an_unreadable_file_is_named_and_the_rest_reported(tmp_path, report, dam
     damage(bad := write_run(tmp_path / "bad", seed=1))
     shown = report(code=2)
     assert [line["runs"] for line in shown["mean"]] == ["1"]
-    assert str(bad) in shown["terminal"] and cause in shown["terminal"]
+    assert str(bad) in shown["terminal"] and re.search(cause, shown["terminal"])
     with pytest.raises(InputError, match=cause):
         main([str(bad)])
 
