@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lttta.errors import InputError
-from lttta.report import formats, terminal
+from lttta.report import terminal
 from lttta.report.loading import load_runs
 from lttta.report.tables import build_report
 
@@ -40,6 +40,8 @@ def report(paths: Sequence[Path], output: Path | None, details: bool = False) ->
     built = build_report(runs, unreadable)
     # The files come first, so that a closed pipe cannot lose them.
     if output is not None:
+        from lttta.report import formats  # Only the files need wait for pandas and matplotlib.
+
         try:
             formats.write_all(built, output)
         except OSError as error:

@@ -1,115 +1,120 @@
-"""The geometry of the HTML page's two charts, in pixels."""
+"""The HTML page's two charts, as inline SVG."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import accumulate
+import io
+import re
+import warnings
+from html import escape
 
+import matplotlib.style
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 from lttta.report.groups import Row, Stream
 
-WIDTH, HEIGHT = 640, 340
-LEFT, RIGHT, TOP, BOTTOM = 46, 604, 14, 296
 MAX_BANDS = 30
 COLOURS = (
     *("#555555", "#0072b2", "#d55e00", "#009e73", "#b5539c"),
     *("#b58900", "#3a9fd1", "#7b4bd0", "#8c564b", "#c2185b"),
 )
-DASHES = ("none", "7 3", "2 3")
+DASHES = ((), (7, 3), (2, 3))
+STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # A $ in a name starts no formula.
+    "font.size": 12,
+    "axes.edgecolor": "#d8dde3",
+    "axes.formatter.useoffset": False,
+}
+BAND = {"rotation": 90, "ha": "center", "va": "top", "size": 10, "color": "#7d8791", "zorder": 1}
+NUMBER = {"ha": "center", "va": "center_baseline", "size": 10, "color": "white", "weight": "bold"}
+# What to say when the pointer rests on a row's line or dot, by the row's index.
+Tips = dict[int, str]
 
 
-@dataclass
-class Chart:
-    title: str
-    x_label: str
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
-    lines: list[tuple[int, str]] = field(default_factory=list)
-    dots: list[tuple[int, float, float, str]] = field(default_factory=list)
-    bands: list[tuple[float, float, str]] = field(default_factory=list)
-
-
-def style(index: int) -> tuple[str, str]:
+def style(index: int) -> tuple[str, tuple[int, ...]]:
     return COLOURS[index % len(COLOURS)], DASHES[index // len(COLOURS) % len(DASHES)]
 
 
-def draw(stream: Stream) -> list[Chart]:
-    return [chart for chart in (_over_time(stream), _against_cost(stream)) if chart]
+def draw(stream: Stream) -> dict[str, str]:
+    """The SVG of each chart that has something to show, by its title."""
+    charts = {}
+    for title, plot in {"Error over time": _over_time, "Error against cost": _against_cost}.items():
+        # The salt makes ids repeatable, and unlike those of the page's other charts.
+        salt = {"svg.hashsalt": title + stream.label}
+        with matplotlib.style.context(["default", STYLE, salt]):
+            figure = Figure(figsize=(8.9, 4.7))
+            axes = figure.add_axes((0.09, 0.13, 0.86, 0.84), ylabel="Error %")
+            axes.grid(axis="y", color="#d8dde3")
+            if tips := plot(axes, stream):
+                charts[title] = _svg(figure, tips)
+    return charts
 
 
-def _scale(low: float, high: float, start: float, stop: float) -> Callable[[float], float]:
-    return lambda value: round(start + (value - low) / (high - low or 1) * (stop - start), 1)
+def _svg(figure: Figure, tips: Tips) -> str:
+    text = io.StringIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # Browsers have the fonts.
+        figure.savefig(text, format="svg")
+    svg = text.getvalue()
+    for index, tip in tips.items():
+        series = f'<g class="series s{index}"><title>{escape(tip)}</title>'
+        svg = svg.replace(f'<g id="{index}">', series)
+    # The prologue and metadata hold URLs, and the groups' ids would repeat from chart to chart.
+    return re.sub(r'^.*?(?=<svg)|<metadata>.*?</metadata>|(?<=<g) id=".*?"', "", svg, flags=re.S)
 
 
-def _round_ticks(low: float, high: float) -> list[float]:
-    """Up to seven round values, from at or below `low` to at or above `high`."""
-    span = max(high - low, 1)
-    power = 10.0 ** math.floor(math.log10(span / 5))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5 >= span * 0.999)
-    first = math.floor(low / step)
-    return [step * i for i in range(first, max(math.ceil(high / step), first + 1) + 1)]
+def _over_time(axes: Axes, stream: Stream) -> Tips:
+    tips = {}
+    for index, row in enumerate(stream.rows):
+        if all(run.curve for run in row.runs):
+            colour, dashes = style(index)
+            axes.plot(*_mean_curve(row), color=colour, dashes=dashes, gid=str(index))
+            tips[index] = row.label
+    _shade_domains(axes, stream)
+    axes.set(xlabel="Images seen", xmargin=0)
+    axes.locator_params("x", integer=True)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    return tips
 
 
-def _error_axis(
-    errors: Sequence[float],
-) -> tuple[Callable[[float], float], list[tuple[float, str]]]:
-    ticks = _round_ticks(min(errors), max(errors))
-    y = _scale(ticks[0], ticks[-1], BOTTOM, TOP)
-    return y, [(y(tick), f"{tick:g}") for tick in ticks]
+def _mean_curve(row: Row) -> tuple[list[float], list[float]]:
+    seen = np.array([images for images, _ in row.runs[0].curve])
+    errors = np.mean([np.interp(seen, *np.transpose(run.curve)) for run in row.runs], axis=0)
+    # A point is the error since the one before, so it belongs in the middle of that stretch.
+    middles = seen - np.diff(seen, prepend=0) / 2
+    return [0, *middles, seen[-1]], [errors[0], *errors, errors[-1]]
 
 
-def _mean_curve(row: Row) -> list[tuple[float, float]]:
-    if not all(run.curve for run in row.runs):
-        return []
-    seen = [images for images, _ in row.runs[0].curve]
-    errors = [np.interp(seen, *np.transpose(run.curve)) for run in row.runs]
-    return list(zip(seen, np.mean(errors, axis=0).tolist(), strict=True))
-
-
-def _over_time(stream: Stream) -> Chart | None:
-    curves = [_mean_curve(row) for row in stream.rows]
-    points = [point for curve in curves for point in curve]
-    if not points:
-        return None
-    end = max(images for images, _ in points)
-    x = _scale(0, end, LEFT, RIGHT)
-    y, y_ticks = _error_axis([error for _, error in points])
-    x_ticks = [(x(t), f"{t:,.0f}") for t in _round_ticks(0, max(end, 5)) if t <= end]
-    chart = Chart("Error over time", "Images seen", x_ticks, y_ticks)
-    for index, curve in enumerate(curves):
-        # A point is the error since the one before, so it belongs in the middle of that stretch.
-        starts = [0, *(images for images, _ in curve)]
-        middles = [((start + stop) / 2, e) for start, (stop, e) in zip(starts, curve, strict=False)]
-        path = [(0.0, e) for _, e in curve[:1]] + middles + curve[-1:]
-        chart.lines.append((index, " ".join(f"{x(at)},{y(error)}" for at, error in path)))
+def _shade_domains(axes: Axes, stream: Stream) -> None:
     run = stream.runs[0]
     one_order = all(other.order == run.order for other in stream.runs)
-    if (
-        one_order
-        and len(run.visits) <= MAX_BANDS
-        and run.data.get("sample_order") != "mixed_domains"
-    ):
-        ends = accumulate(visit.samples for visit in run.visits)
-        for stop, visit in zip(ends, run.visits, strict=True):
-            chart.bands.append((x(stop - visit.samples), x(stop), visit.name))
-    return chart
+    mixed = run.data.get("sample_order") == "mixed_domains"
+    if not one_order or mixed or len(run.visits) > MAX_BANDS:
+        return
+    start, top = 0, axes.get_xaxis_transform()
+    for index, visit in enumerate(run.visits):
+        shade = "white" if index % 2 else "#f1f3f5"
+        axes.axvspan(start, start + visit.samples, color=shade, zorder=0)
+        name = visit.name if len(visit.name) <= 33 else f"{visit.name[:25]}..."
+        axes.text(start + visit.samples / 2, 0.985, name, BAND, transform=top)
+        start += visit.samples
 
 
-def _against_cost(stream: Stream) -> Chart | None:
-    means = [(row.number("seconds")[0], row.number("error")[0]) for row in stream.rows]
-    points = [(i, s, e) for i, (s, e) in enumerate(means) if s and s > 0 and e is not None]
-    if not points:
-        return None
-    low = math.log10(min(seconds for _, seconds, _ in points)) - 0.2
-    high = math.log10(max(seconds for _, seconds, _ in points)) + 0.2
-    x = _scale(low, high, LEFT, RIGHT)
-    y, y_ticks = _error_axis([error for _, _, error in points])
-    factors = (1, 2, 5) if high - low < 4 else (1,)
-    ticks = [f * 10.0**power for power in range(math.floor(low), math.ceil(high)) for f in factors]
-    x_ticks = [(x(math.log10(t)), f"{t:,g}") for t in ticks if low <= math.log10(t) <= high]
-    chart = Chart("Error against cost", "Seconds for the stream (log scale)", x_ticks, y_ticks)
-    for index, seconds, error in points:
-        tip = f"{stream.rows[index].label}: {error:.2f}% in {seconds:,.1f} s"
-        chart.dots.append((index, x(math.log10(seconds)), y(error), tip))
-    return chart
+def _against_cost(axes: Axes, stream: Stream) -> Tips:
+    tips = {}
+    for index, row in enumerate(stream.rows):
+        seconds, error = row.number("seconds")[0], row.number("error")[0]
+        if seconds is not None and seconds > 0 and error is not None:
+            dot = {"boxstyle": "circle", "facecolor": style(index)[0], "edgecolor": "white"}
+            axes.text(seconds, error, str(index + 1), NUMBER, bbox=dot, gid=str(index))
+            axes.update_datalim([(seconds / 1.6, error), (seconds * 1.6, error)])
+            tips[index] = f"{row.label}: {error:.2f}% in {seconds:,.1f} s"
+    if tips:
+        axes.set(xlabel="Seconds for the stream (log scale)", xscale="log")
+        axes.autoscale()
+        low, high = axes.get_xlim()
+        factors = (1, 2, 5) if high / low < 1e4 else (1,)
+        axes.xaxis.set(major_locator=LogLocator(subs=factors), minor_locator=NullLocator())
+        axes.xaxis.set_major_formatter("{x:,g}")
+    return tips

@@ -1,12 +1,11 @@
 """The report as Markdown, CSV, LaTeX and HTML. Users' text stays text in each."""
 
-import csv
-import io
 import re
 from dataclasses import replace
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 
 from lttta.files import as_text, atomic
 from lttta.report import charts
@@ -93,13 +92,10 @@ def spreadsheet(report: Report) -> str:
                 )
     for note in report.left_out.notes if report.left_out else []:
         lines.append({"scope": "left out", "notes": note})
-    text = io.StringIO()
-    writer = csv.DictWriter(text, CSV_COLUMNS)
-    writer.writeheader()
-    for line in lines:
-        safe = {key: as_text(v) if isinstance(v, str) else v for key, v in line.items()}
-        writer.writerow({"format": FORMAT, **safe})
-    return text.getvalue()
+    safe = [{k: as_text(v) if isinstance(v, str) else v for k, v in line.items()} for line in lines]
+    # As objects, so that a column of counts with a gap in it does not turn to floats.
+    table = pd.DataFrame(safe, columns=CSV_COLUMNS, dtype=object).assign(format=FORMAT)
+    return table.to_csv(index=False, lineterminator="\r\n")
 
 
 def _with_spread(numbers: dict[str, tuple]) -> dict[str, object]:

@@ -5,14 +5,18 @@ import re
 import statistics
 import subprocess
 import sys
+import warnings
 from html.parser import HTMLParser
 from itertools import product
+from pathlib import Path
 
+import matplotlib
 import pytest
 
 from lttta.data.orders import CORRUPTIONS
 from lttta.errors import InputError
 from lttta.report import main
+from lttta.runs import results
 
 R50 = {
     "source": "timm:resnet50.tv_in1k",
@@ -265,6 +269,9 @@ def test_escape_codes_never_reach_the_terminal(tmp_path, report):
         ({"data": {"sample_order": "by_class"}}, ""),
         ({"errors": [(name, 1.0) for name in reversed(CORRUPTIONS)]}, ""),
         ({"errors": [(name, 1.0) for name in CORRUPTIONS * 2]}, ""),
+        ({"data": {"crop": "center", "bit_depth": None}, "checked": True}, "20.7"),
+        ({"data": {"crop": "squash"}}, ""),
+        ({"data": {"bit_depth": 12}}, ""),
         ({"source": "mine.py:wrn"}, ""),
         ({"weights": "mine.pt"}, ""),
         ({"published_settings": False}, ""),
@@ -313,9 +320,68 @@ def test_a_long_stream_is_summed_up_by_domain_and_by_pass(tmp_path, report):
     shown = report()
     assert len(shown["terminal"].splitlines()) < 60 and len(shown["domain"]) == 300
     assert "| tent | 9.5 | 9.5 |" in shown["md"] and "| tent | 0.0 | 1.0 | 2.0 |" in shown["md"]
-    assert shown["html"].count("<polyline") == 1 and "Error against cost" in shown["html"]
+    assert shown["html"].count('class="series s0"') == 2 and "Error against cost" in shown["html"]
 
 
-def test_report_and_download_do_not_import_torch():
-    code = "import sys, lttta.report, lttta.download; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_charts_are_inline_repeatable_and_keep_names_as_text(tmp_path, report):
+    name = r"$\nope$ 霧 <i>"
+    for batch in (4, 16):
+        write_run(tmp_path / str(batch), [(name, 1.0), ("fog", 2.0)], name, {"batch_size": batch})
+    with warnings.catch_warnings(), matplotlib.rc_context({"text.usetex": True}):
+        warnings.simplefilter("error", UserWarning)
+        html = report()["html"]
+    over_time, against_cost, *_ = map(Page, re.findall("<figure>.*?</figure>", html, re.S))
+    assert over_time.texts.count(name) == 2  # The domain's band, and the line's tooltip.
+    assert f"{name}: 1.50% in 2.0 s" in against_cost.texts
+    assert "://" not in re.sub(r'xmlns(:\w+)?="[^"]*"', "", html)
+    ids = re.findall(r' id="(.*?)"', html)
+    assert len(ids) == len(set(ids))
+    assert report()["html"] == html
+
+
+@pytest.mark.parametrize("seconds, curve, charts", [(0, [], 0), (2, [], 1), (None, [[0, 5]], 1)])
+def test_a_chart_with_nothing_to_show_is_left_out(tmp_path, report, seconds, curve, charts):
+    edit(write_run(tmp_path / "a", seconds=seconds), lambda r: r.update(curve=curve))
+    assert report()["html"].count("<figure>") == charts
+
+
+@pytest.mark.parametrize("crop, streams", [("center", ["1", "1"]), ("squash", ["1", "2"])])
+def test_a_run_that_stored_no_crop_was_cropped_at_the_center(tmp_path, report, crop, streams):
+    write_run(tmp_path / "old", versions={"lttta": "0.2.0"})
+    data = {"crop": crop, "bit_depth": None}
+    file = write_run(tmp_path / "new", data=data, checked=True, versions={"lttta": "0.3.0"})
+    edit(file, lambda r: r.update(notes=["The images were resized."]))
+    shown = report()
+    assert [line["stream"] for line in shown["mean"]] == streams
+    assert ("tent (versions.lttta=0.2.0)" in shown["md"]) == (crop == "center")
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_results_of_earlier_releases_are_read_as_stored(release):
+    files = list((Path(__file__).parents[1] / "stored" / release).rglob("*results.json"))
+    assert files
+    for file in files:
+        assert results.read(file) == json.loads(file.read_bytes())
+
+
+def test_a_folder_is_read_with_every_key_or_refused(tmp_path):
+    assert results.read(tmp_path) is None and results.read(tmp_path / "nowhere") is None
+    stored = json.loads(write_run(tmp_path / "a").read_text()) | {"not_invented_yet": [1]}
+    results.write(stored, tmp_path)
+    assert results.read(tmp_path) == stored
+    for change in ({"complete": "yes"}, {"notes": "text"}, {"format": 0}, {"format": "2"}):
+        results.write(stored | change, tmp_path)
+        with pytest.raises(InputError, match=rf"is damaged \({next(iter(change))}: "):
+            results.read(tmp_path)
+
+
+def test_slow_imports_wait_until_they_are_needed(tmp_path):
+    write_run(tmp_path / "a")
+    code = """
+import sys, lttta.report, lttta.download
+lttta.report.main(["a"])
+assert not {"torch", "pandas", "matplotlib"} & set(sys.modules)
+lttta.report.main(["a", "--output", "out"])
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
