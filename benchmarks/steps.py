@@ -44,11 +44,11 @@ def build_model(name: str) -> tuple[nn.Module, str, tuple[int, ...]]:
 def adapted(model: nn.Module, method: str, benchmark: str, **options: object) -> lttta.AdaptedModel:
     # The anchor still runs, as on a real stream, and its confidence is always below this gate.
     gated = {"objective.gate": 0.999999} if "teacher" in presets.load(method)["model"] else {}
-    return lttta.adapt(model, method, benchmark=benchmark, overrides=gated, **options)
+    return lttta.adapt(model, method, benchmark=benchmark, overrides=gated, check=False, **options)
 
 
 def one_view(wrapped: lttta.AdaptedModel, images: Tensor, compiled: bool) -> Step:
-    teacher, views = wrapped._built(images.shape[2:], len(images)).teacher, Views()
+    teacher, views = wrapped._build(images.shape[2:], len(images)).teacher, Views()
     random, scaled = np.random.default_rng(0), images / 255
     return torch.no_grad()(lambda _: teacher.alone(views(scaled, random, compiled)))
 
@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3.0, help="how long to time each case")
     arguments = parser.parse_args()
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lttta.cli.stream", "torchvision", "torch._dynamo"])
+    context.set_forkserver_preload(["lttta.cli.commands", "torchvision", "torch._dynamo"])
     print(f"{arguments.model:<34}{'ms a step':>10}{'start-up s':>12}{'peak MB':>10}")
     for case in arguments.cases:
         with ProcessPoolExecutor(1, context) as process:

@@ -1,14 +1,13 @@
-"""What follows the step."""
+"""The callbacks that end a step: the teacher, restoration and resets; and the metrics."""
 
-from lttta.callbacks.base import StepCallback
-from lttta.callbacks.reset import DomainReset, PeriodicReset, Recovery, Reset
+from lttta.callbacks.reset import DomainReset, PeriodicReset, Recovery
 from lttta.callbacks.restoration import (
     FisherRestoration,
     PullToSource,
-    Restoration,
     StochasticRestoration,
 )
 from lttta.callbacks.teacher import EMATeacher
+from lttta.core.parts import Reset, Restoration, StepCallback
 
 __all__ = [
     "DomainReset",

@@ -73,10 +73,8 @@ class DomainMetrics(Callback):
         self.batch_error = None
         if len(outputs):
             logits, labels = outputs.cpu(), batch.labels.cpu()
-            learner = pl_module.learner
-            frozen = (
-                learner.frozen.alone(learner.images).argmax(1).cpu() if self.baseline else labels
-            )
+            source = pl_module.learner.frozen
+            frozen = source.classify(batch.images) if self.baseline else labels
             segments = torch.tensor(batch.segments)
             for segment in set(batch.segments):
                 rows = segments == segment

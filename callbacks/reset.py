@@ -2,15 +2,8 @@
 
 from typing import Any
 
-from lttta.callbacks.base import StepCallback
-from lttta.core.learner import Learner
+from lttta.core.parts import LearnerView, Reset
 from lttta.errors import require
-
-
-class Reset(StepCallback):
-    """`description` goes into the run's protocol."""
-
-    description = "custom"
 
 
 class DomainReset(Reset):
@@ -18,7 +11,7 @@ class DomainReset(Reset):
 
     description = "per domain"
 
-    def before_step(self, learner: Learner, new_domain: bool) -> None:
+    def before_step(self, learner: LearnerView, new_domain: bool) -> None:
         if new_domain and learner.age:
             learner.reset()
             learner.events["resets"] += 1
@@ -36,7 +29,7 @@ class PeriodicReset(Reset):
         self.every = every
         self.description = f"every {every} batches"
 
-    def before_step(self, learner: Learner, new_domain: bool) -> None:
+    def before_step(self, learner: LearnerView, new_domain: bool) -> None:
         if learner.age >= self.every:
             learner.reset()
             learner.events["resets"] += 1
@@ -56,7 +49,7 @@ class Recovery(Reset):
         self.threshold = threshold
         self.average: float | None = None
 
-    def after_step(self, learner: Learner) -> None:
+    def after_step(self, learner: LearnerView) -> None:
         if "selected_entropy" not in learner.signals:
             return
         latest = float(learner.signals["selected_entropy"])
@@ -66,7 +59,7 @@ class Recovery(Reset):
             learner.events["resets"] += 1
             self.average = None
 
-    def on_reset(self, learner: Learner) -> None:
+    def on_reset(self, learner: LearnerView) -> None:
         self.average = None
 
     def state_dict(self) -> dict[str, Any]:

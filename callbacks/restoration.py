@@ -5,18 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from lttta.callbacks.base import StepCallback
-from lttta.core.learner import Learner
+from lttta.core.parts import LearnerView, Restoration
 from lttta.errors import require
-
-
-class Restoration(StepCallback):
-    """Leaves the teacher and the optimizer's state alone."""
-
-    def restore(self, learner: Learner, mask: Tensor) -> None:
-        weights = learner.weights
-        torch.where(mask, weights.start, weights.values, out=weights.values)
-        learner.signals["restored"] = mask.count_nonzero() / len(mask)
 
 
 class StochasticRestoration(Restoration):
@@ -30,16 +20,15 @@ class StochasticRestoration(Restoration):
         require("restoration.probability", probability, 0, 1)
         self.probability = probability
 
-    def after_step(self, learner: Learner) -> None:
+    def after_step(self, learner: LearnerView) -> None:
         if learner.updated and self.probability:
             self.restore(learner, self.draw_mask(learner))
 
-    def draw_mask(self, learner: Learner) -> Tensor:
-        device = learner.weights.values.device
+    def draw_mask(self, learner: LearnerView) -> Tensor:
+        # On the host: GPUs of two kinds draw differently from one seed, and would drift apart.
         seed = int(learner.random("restoration").integers(2**63))
-        generator = torch.Generator(device).manual_seed(seed)
-        draws = torch.rand(len(learner.weights), generator=generator, device=device)
-        return draws < self.probability
+        draws = torch.rand(len(learner.weights), generator=torch.Generator().manual_seed(seed))
+        return (draws < self.probability).to(learner.weights.values.device)
 
 
 class FisherRestoration(Restoration):
@@ -53,7 +42,7 @@ class FisherRestoration(Restoration):
         require("restoration.quantile", quantile, 0, 1)
         self.quantile = quantile
 
-    def after_step(self, learner: Learner) -> None:
+    def after_step(self, learner: LearnerView) -> None:
         if learner.updated:
             fisher = learner.weights.gradient.square()
             # Being below the interpolated quantile is being below the next value up.
@@ -73,6 +62,6 @@ class PullToSource(Restoration):
         require("restoration.rate", rate, 0, 1)
         self.rate = rate
 
-    def after_step(self, learner: Learner) -> None:
+    def after_step(self, learner: LearnerView) -> None:
         if learner.updated:
             learner.weights.values.lerp_(learner.weights.start, self.rate)

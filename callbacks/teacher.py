@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from lttta.callbacks.base import StepCallback
-from lttta.core.learner import Learner
+from torch import Tensor
+
+from lttta.core.parts import LearnerView, Teacher
+from lttta.core.weights import Weights
 from lttta.errors import require
 
 
-class EMATeacher(StepCallback):
+class EMATeacher(Teacher):
     """Keeps a moving average of what trains. The frozen weights are shared with the student.
 
     Args:
@@ -18,17 +20,15 @@ class EMATeacher(StepCallback):
         require("teacher.decay", decay, 0, 1)
         self.decay = decay
 
-    def attach(self, learner: Learner) -> None:
-        self.weights = learner.weights
-        self.values = learner.weights.start.clone()
-        learner.teacher = learner.network.twin()
-        learner.weights.bind(learner.teacher, self.values)
+    def follow(self, weights: Weights) -> Tensor:
+        self.weights, self.values = weights, weights.start.clone()
+        return self.values
 
-    def after_step(self, learner: Learner) -> None:
+    def after_step(self, learner: LearnerView) -> None:
         if learner.updated:
             self.values.lerp_(learner.weights.values, 1 - self.decay)
 
-    def on_reset(self, learner: Learner) -> None:
+    def on_reset(self, learner: LearnerView) -> None:
         self.values.copy_(learner.weights.start)
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,11 +4,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lttta.core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from lttta.api import AdaptedModel, adapt, confidence_gate
 
 __all__ = ["AdaptedModel", "adapt", "confidence_gate"]
-__version__ = "0.2.0"
 
 # In a checkout, callbacks/ and configs/ lie beside this package, not inside it.
 _root = Path(__file__).resolve().parent.parent

@@ -3,16 +3,20 @@
 import copy
 import math
 import os
-from collections.abc import Mapping, Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from lttta.checks import check_model
 from lttta.core.learner import Learner
 from lttta.core.precision import checked_precision, default_precision
-from lttta.errors import InputError
+from lttta.errors import InputError, python_wording
 from lttta.methods import parts, presets
 from lttta.runs import state
 from lttta.sources import Source
@@ -22,11 +26,18 @@ LAYOUT = "a tensor shaped (images, 3, height, width)"
 
 
 class AdaptedModel:
-    """Predicts a batch and learns from it, each time it is called. Made by `adapt`."""
+    """Predicts a batch and learns from it, each time it is called. Made by `adapt`.
 
-    def __init__(self, source: Source, settings: presets.Settings, **options: Any) -> None:
+    Calls from several threads act as if they were made one after another.
+    """
+
+    def __init__(
+        self, source: Source, settings: presets.Settings, check: bool, **options: Any
+    ) -> None:
         self._source, self._options = source, options
         self._method = parts.build(settings)
+        self._to_check = check
+        self._lock = threading.RLock()
         # Built from the first batch, whose size and resolution it needs.
         self._learner: Learner | None = None
 
@@ -36,62 +47,70 @@ class AdaptedModel:
         Only a method that resets per domain, such as tent_online, looks at `new_domain`.
         """
         _check_images(images)
-        learner = self._built((images.shape[2], images.shape[3]), len(images))
-        with torch.inference_mode(False), torch.no_grad():
-            for callback in self._method.callbacks:
-                callback.before_step(learner, new_domain)
-            logits = learner.step(images.to(learner.network.device))
-            for callback in self._method.callbacks:
-                callback.after_step(learner)
-            return logits.to(images.device, copy=True)
+        with self._turn():
+            learner = self._learner or self._build((images.shape[2], images.shape[3]), len(images))
+            learner.require_batch_of(len(images))
+            if self._to_check:
+                check_model(learner.frozen, images)
+                self._to_check = False
+            return self._keep(learner).step(images, new_domain).to(images.device, copy=True)
 
     def reset(self) -> None:
         """Forget the stream."""
-        if self._learner is not None:
-            self._learner.reset()
-            self._learner.events.clear()
-            self._method.health.attach(self._learner)
+        with self._turn():
+            if self._learner is not None:
+                self._learner.reset()
+                self._learner.events.clear()
+                self._learner.health.forget()
 
     def health(self) -> dict[str, float]:
         """Signs of health that need no labels, and how often each reset or fallback happened."""
-        return {**self._method.health.signs(), **self._learner.events} if self._learner else {}
+        with self._turn():
+            return {**self._learner.health.signs(), **self._learner.events} if self._learner else {}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that the stream has changed. It holds no frozen weights."""
-        if self._learner is None:
-            return {"format": state.FORMAT}
-        return copy.deepcopy(state.capture(self._learner))
+        with self._turn():
+            if self._learner is None:
+                return {"format": state.FORMAT}
+            return copy.deepcopy(state.capture(self._learner))
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict()`, or from the contents of a run's state.pt."""
-        state.check(state_dict, "This state")
-        if "learner" not in state_dict:
-            self.reset()
-            return
-        learner = self._learner or self._build(state_dict["image_size"], state_dict["batch_size"])
-        with torch.inference_mode(False), torch.no_grad():
+        with self._turn():
+            state.check(state_dict, "This state")
+            if "learner" not in state_dict:
+                self.reset()
+                return
+            sizes = state_dict["image_size"], state_dict["batch_size"]
+            learner = self._learner or self._build(*sizes)
             state.restore(learner, state_dict)
-        self._keep(learner)
+            self._keep(learner)
 
     def __getstate__(self) -> NoReturn:
         # A copy would lose the storage that the weights share, and silently stop adapting.
         raise InputError("Copy or save `state_dict()`, and load it into a new `lttta.adapt(...)`.")
 
-    def _built(self, image_size: tuple[int, int], batch_size: int) -> Learner:
-        return self._learner or self._keep(self._build(image_size, batch_size))
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, python_wording(), torch.inference_mode(False), torch.no_grad():
+            yield
 
-    @torch.inference_mode(False)
     def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
         options = {**self._options, "batch_size": self._options["batch_size"] or batch_size}
         # On a copy, so that a refusal leaves a model with which to try again.
         return Learner(copy.deepcopy(self._source), self._method, image_size, **options)
 
     def _keep(self, learner: Learner) -> Learner:
-        self._learner = learner
-        self._source.model = learner.network.model  # Frees the spare copy.
+        if self._learner is None:
+            for note in learner.notes:
+                warnings.warn(note, stacklevel=3)
+            self._learner = learner
+            self._source.model = learner.network.model  # Frees the spare copy.
         return learner
 
 
+@python_wording()
 @torch.inference_mode(False)
 def adapt(
     model: nn.Module,
@@ -106,6 +125,7 @@ def adapt(
     precision: str | None = None,
     seed: int = 0,
     compile: bool = False,
+    check: bool = True,
 ) -> AdaptedModel:
     """Wrap a copy of a classifier, on its own device, so that it adapts to what it is shown.
 
@@ -121,6 +141,7 @@ def adapt(
         precision: "32-true", "bf16-mixed" or "64-true". By default as on the command line.
         seed: Decides the random views and masks.
         compile: Use torch.compile for batches of the usual size.
+        check: Check the model's set-up on the first batch.
     """
     model = getattr(model, "_orig_mod", model)  # What torch.compile wrapped.
     if not isinstance(model, nn.Module) or isinstance(model, torch.jit.ScriptModule):
@@ -141,7 +162,7 @@ def adapt(
     precision = checked_precision(precision)
     source = Source(copy.deepcopy(model).eval(), type(model).__name__, mean, std)
     options = {"batch_size": batch_size, "precision": precision, "seed": seed, "compile": compile}
-    return AdaptedModel(source, settings, device=like.device, **options)
+    return AdaptedModel(source, settings, check, device=like.device, **options)
 
 
 def confidence_gate(
@@ -150,12 +171,14 @@ def confidence_gate(
     *,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    check: bool = True,
 ) -> float:
     """A mean teacher's `objective.gate` for this model, from a batch of source images.
 
     It is CoTTA's rule: the 5% quantile of the model's confidence on them, less 0.05.
     """
-    confidence = adapt(model, "source", mean=mean, std=std)(images).softmax(1).amax(1)
+    frozen = adapt(model, "source", mean=mean, std=std, check=check)
+    confidence = frozen(images).softmax(1).amax(1)
     return max(0.0, float(confidence.quantile(0.05)) - 0.05)
 
 

@@ -1,12 +1,46 @@
-"""The error for bad input, which the command line prints without a traceback."""
+"""The error for bad input, which the command line prints without a traceback, and its wording."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+from typing import Any
+
+# The flags that are arguments of `lttta.adapt`. It takes any other among its `overrides`.
+ARGUMENTS = ("method", "mean", "std", "fitted", "check", "compile", "batch_size")
+_in_python = ContextVar("in_python", default=False)
 
 
 class InputError(ValueError):
     """Something the user can put right. The message names the cause and the next step."""
+
+
+@contextmanager
+def python_wording() -> Iterator[None]:
+    """Within this, messages name the arguments of `lttta.adapt`, not the command's flags."""
+    token = _in_python.set(True)
+    try:
+        yield
+    finally:
+        _in_python.reset(token)
+
+
+def worded(command_line: str, python: str) -> str:
+    """The one of two wordings that suits the caller."""
+    return python if _in_python.get() else command_line
+
+
+def option(flag: str, value: Any = ...) -> str:
+    """A setting such as "model.optimizer.lr", with any value, as the caller would type it."""
+    name = flag.removeprefix("model.").removeprefix("data.")
+    if value is ...:
+        return worded(f"--{flag}", f"`{name}`" if name in ARGUMENTS else f"overrides[{name!r}]")
+    typed = {"None": "null", "False": "false"}.get(str(value), str(value).replace(" ", ""))
+    return worded(
+        f'--{flag} "{typed}"' if isinstance(value, list) else f"--{flag} {typed}",
+        f"{name}={value!r}" if name in ARGUMENTS else f"overrides={ {name: value} }",
+    )
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
@@ -27,7 +61,7 @@ def require(setting: str, value: float, low: float, high: float = float("inf")) 
     """Refuse a value of `--model.<setting>` outside an inclusive range."""
     if not low <= value <= high:
         wanted = f"at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
-        raise InputError(f"--model.{setting} must be {wanted}, not {value}.")
+        raise InputError(f"{option(f'model.{setting}')} must be {wanted}, not {value}.")
 
 
 def without_noise(parser_error: Exception) -> str:
@@ -35,4 +69,5 @@ def without_noise(parser_error: Exception) -> str:
     noise = ("Union subtypes", "Subtypes:", "Errors:", "NoneType", "Given value", "Problem with")
     lines = (line.strip(" -") for line in str(parser_error).splitlines())
     kept = " ".join(line for line in lines if not any(words in line for words in noise))
-    return re.sub(r"Type typing\.Callable.*callable class: | Got value: Namespace.*", "", kept)
+    kept = re.sub(r"Type typing\.Callable.*callable class: | Got value: Namespace.*", "", kept)
+    return worded(kept, re.sub(r"(--|(?<=['\"]))model\.", "", kept))

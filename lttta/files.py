@@ -1,9 +1,25 @@
-"""Writing files that are never half there, and cells that stay text."""
+"""Reading text, and writing files that are never half there or written by two at once."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from bs4 import UnicodeDammit
+from filelock import FileLock, Timeout
+
+from lttta.errors import InputError
+
+LOCK = ".lock"
+
+
+def read_text(path: Path) -> str:
+    """By its byte order mark, else as UTF-8 if it is valid as such, else as Windows-1252."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 @contextmanager
@@ -17,6 +33,29 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Be the one process that writes to a folder. A new one that stays empty is removed again."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file. Choose another --output.")
+    new = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(
+            f"A run is still going on in {folder}. Stop it first, or choose another --output."
+        ) from error
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                (folder / LOCK).unlink()
+                for path in new:
+                    path.rmdir()
 
 
 def as_text(cell: str) -> str:

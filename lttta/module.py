@@ -8,10 +8,13 @@ import torch
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
 
+from lttta import checks
+from lttta.checks.batches import notes_on_batches
+from lttta.checks.labels import check_labels
 from lttta.core.learner import Learner
 from lttta.core.method import Method
 from lttta.core.parallel import Processes
-from lttta.data import StreamData
+from lttta.data import StreamData, sampling
 from lttta.data.batch import Batch
 from lttta.sources import Source, load_source
 
@@ -26,7 +29,9 @@ class Adaptation(LightningModule):
         std: The three channel deviations that the model's input is normalized with.
         input_size: The side of the square that images are resized and cropped to.
         classes: A text file with the model's class names, one a line.
-        compile: Use torch.compile, which takes minutes to start.
+        compile: Use torch.compile, which takes a minute or more to start.
+        check: Check the model's set-up and the labels on a few images, before the run.
+        weights_key: Which set of weights to take, where the file holds several.
         benchmark: The benchmark, which tells RobustBench's models apart.
     """
 
@@ -40,60 +45,65 @@ class Adaptation(LightningModule):
         classes: Path | None = None,
         compile: bool = False,
         benchmark: str | None = None,
+        check: bool = True,
+        weights_key: str | None = None,
         **parts: Any,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.method = Method(**parts)
         self.benchmark = benchmark
-        self.compile_passes = compile
+        self.compile_passes, self.check = compile, check
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
         self.labelled = True
         self.recorders: list[Callback] = []
         self.source: Source = load_source(
-            source, weights, benchmark, mean, std, input_size, classes
+            source, weights, benchmark, mean, std, input_size, classes, weights_key
         )
         # Not a submodule: Lightning would move it between devices, and undo its shared storage.
         self.learner: Learner | None = None
 
     def configure_callbacks(self) -> list[Callback]:
-        # Lightning runs these after the trainer's own, but a run's records must come last.
         return [*self.method.callbacks, *self.recorders]
 
     def setup(self, stage: str) -> None:
         data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, StreamData):
-            data.open(self.source, self.seed, self.labelled)
-            self._build(data.image_size, data.batch_size)
-
-    def learner_for(self, batch: Any) -> Learner:
-        """The learner, which under a plain DataLoader is built from the first batch."""
-        if self.learner is None:
-            count, _, height, width = _images(batch).shape
-            return self._build((height, width), count)
-        return self.learner
+        if not isinstance(data, StreamData) or self.learner is not None:
+            return
+        data.open(self.source, self.seed, self.labelled)
+        images, _ = sampling.read(sampling.draw(data.visits, checks.IMAGES), data.image_size)
+        learner = self._build(images, data.batch_size)
+        learner.require_batch_of(data.plan.smallest_batch())
+        if self.check and self.labelled and data.benchmark is None:
+            check_labels(learner.frozen, data)
+        learner.notes += notes_on_batches(learner, data)
+        self.learner = learner
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
-        learner, images = self.learner_for(batch), _images(batch)
-        return learner.step(images) if len(images) else torch.empty(0, learner.classes)
+        images = _images(batch)
+        # Under a plain DataLoader, the first batch gives the sizes.
+        self.learner = self.learner or self._build(images, len(images))
+        return self.learner.step(images, getattr(batch, "new_domain", False))
 
     predict_step = test_step
 
-    def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
-        if self.learner is None:
-            trainer = self.trainer
-            self.learner = Learner(
-                self.source,
-                self.method,
-                image_size,
-                batch_size,
-                trainer.strategy.root_device,
-                trainer.precision,
-                self.seed,
-                Processes(trainer.global_rank, trainer.world_size),
-                self.compile_passes,
-            )
-        return self.learner
+    @torch.inference_mode(False)
+    def _build(self, images: Tensor, batch_size: int) -> Learner:
+        trainer = self.trainer
+        learner = Learner(
+            self.source,
+            self.method,
+            (images.shape[2], images.shape[3]),
+            batch_size,
+            trainer.strategy.root_device,
+            trainer.precision,
+            self.seed,
+            Processes(trainer.global_rank, trainer.world_size),
+            self.compile_passes,
+        )
+        if self.check:
+            checks.check_model(learner.frozen, images)
+        return learner
 
 
 def _images(batch: Any) -> Tensor:

@@ -1,35 +1,13 @@
 """What holds the weights near the source: quadratic penalties, fitted on source images."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from torch import Tensor
 
-from lttta.core.fit_file import COMMAND, Fitted
+from lttta.core.fit_file import Fitted, remedy
+from lttta.core.parts import Prior
 from lttta.core.weights import Weights
-from lttta.errors import InputError, require
-
-
-class Prior(ABC):
-    """The penalty ½ Σ k (θ − θ₀)², with a stiffness k for each number that trains.
-
-    Args:
-        weight: The penalty's weight in the loss.
-    """
-
-    fitted_kind: str
-
-    def __init__(self, weight: float) -> None:
-        require("prior.weight", weight, 0)
-        self.weight = weight
-
-    def starting_values(self, fitted: Fitted) -> Mapping[str, Tensor]:
-        """Parameters and buffers that replace the source's before the run starts."""
-        return {}
-
-    @abstractmethod
-    def stiffness(self, fitted: Fitted, weights: Weights) -> Tensor:
-        """k, as a vector like `weights.values`."""
+from lttta.errors import InputError, option
 
 
 class Posterior(Prior):
@@ -55,7 +33,7 @@ class FisherPenalty(Prior):
         for name, parameter in weights.parameters.items():
             if name not in fisher or fisher[name].shape != parameter.shape:
                 raise InputError(
-                    f"The Fisher in --model.fitted does not cover {name}: it was made for other "
-                    f"trainable parameters. Make another by running {COMMAND}."
+                    f"The Fisher in {option('model.fitted')} does not cover {name}: it was made "
+                    f"for other trainable parameters. {remedy()}"
                 )
         return 2 * self.weight * weights.join(fisher)

@@ -42,8 +42,8 @@ class Views:
         factors = [random.uniform(*bounds) for bounds in COLOUR_CHANGES.values()]
         matrix = self._draw_matrix(random, *images.shape[2:])
         drawn = torch.tensor([*factors, *matrix, random.uniform(0.001, 0.5)], dtype=images.dtype)
-        if images.is_cuda:
-            drawn = drawn.pin_memory().to(images.device, non_blocking=True)
+        drawn = drawn.pin_memory() if images.is_cuda else drawn
+        drawn = drawn.to(images.device, non_blocking=images.is_cuda)
         images = images.contiguous()
         changes = list(COLOUR_CHANGES)
         for index in order:

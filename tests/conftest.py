@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 
 from lttta.cli import main
+from lttta.core.learner import Learner
 from lttta.methods import presets
 from tests.layouts import write_cifar_c, write_class_folders
 
@@ -13,6 +15,23 @@ MODELS = Path(__file__).with_name("models.py")
 torch.set_num_threads(1)
 # A shell's background jobs ignore Ctrl-C, which some tests send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def built(adapted, size=(32, 32), batch_size=4):
+    """The learner of an adapted model, before its first batch."""
+    return adapted._learner or adapted._keep(adapted._build(size, batch_size))
+
+
+def interrupt_at(step_number, monkeypatch):
+    """Press Ctrl-C during that batch."""
+    step = Learner.step
+
+    def interrupted(learner, *arguments):
+        if learner.steps == step_number:
+            os.kill(os.getpid(), signal.SIGINT)
+        return step(learner, *arguments)
+
+    monkeypatch.setattr(Learner, "step", interrupted)
 
 
 def read_results(folder):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from lttta.data import digits
 from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D
 
 # ImageNet's classes 0, 1, 2, 500 and 999.
@@ -71,4 +72,14 @@ def write_unlabelled(root, count=10, size=(32, 32)):
     """img0.png, img1.png and so on."""
     for row in range(count):
         write_image(Path(root) / f"img{row}.png", row, size)
+    return Path(root)
+
+
+def write_digits(root, names="0123456789", per_class=12, domain="clean"):
+    """Real digits, with digit i in the folder `names[i]`. An empty name leaves it out."""
+    images, labels = digits.stream_set(domain, 5)
+    for label, name in enumerate(names):
+        for row, image in enumerate(images[labels == label][: per_class if name else 0]):
+            (Path(root) / name).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[0].numpy()).save(Path(root) / name / f"{label}_{row}.png")
     return Path(root)

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from lttta.sources import load_source
+
 # Recorded by running the methods' authors' own code on Reference, in float64, for 8 batches of 24
 # synthetic images. Views were replaced by flips, and random masks by the stored ones.
 TRAJECTORIES = Path(__file__).with_name("trajectories.npz")
@@ -59,6 +61,9 @@ def tiny(classes=10, seed=0):
             nn.Flatten(),
             nn.Linear(8, classes),
         )
+    # The statistics of images with a mean of 0.5, as if it had been trained on those.
+    model[1].running_mean.copy_(model[0].weight.data.sum((1, 2, 3)) / 2)
+    model[1].running_var.fill_(0.05)
     head = model[-1].weight.data
     head.sub_(head.mean(1, keepdim=True)).mul_(20)
     return model.eval()
@@ -77,7 +82,9 @@ def tiny1000():
 
 
 def without_norms():
-    return nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 10))
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(12, 10))
+    model[-1].weight.data.mul_(3)
+    return model
 
 
 def bare():
@@ -86,3 +93,32 @@ def bare():
     model.bn1.running_mean.zero_()
     model.bn1.running_var.mul_(20)
     return model
+
+
+def digits():
+    """A really trained model, for 16x16 pixels in [0, 1]."""
+    return load_source("digits").model
+
+
+class Then(nn.Module):
+    def __init__(self, model, finish):
+        super().__init__()
+        self.model, self.finish = model, finish
+
+    def forward(self, images):
+        return self.finish(self.model(images))
+
+
+def squeezing():
+    return Then(tiny(), torch.squeeze)
+
+
+def squeezing_inside():
+    """Its last norm refuses the one dimension that `squeeze` leaves of one image."""
+    body, norm = tiny(), nn.BatchNorm1d(8)
+    return nn.Sequential(Then(body[:-2], lambda pooled: pooled.squeeze()), norm, body[-1]).eval()
+
+
+def no_running_statistics():
+    model = tiny()
+    return model.insert(-1, nn.BatchNorm1d(8, track_running_stats=False))

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from lttta.adapters.base import Adapters
 from lttta.core.network import Network
 from lttta.core.parallel import at_least_float32
-from lttta.errors import InputError, require
+from lttta.core.parts import Adapters
+from lttta.errors import InputError, option, require
 
 # The paper's parts, by the names and number of a model's blocks: WRN-28, then ResNet-50.
 PAPER_PARTS = (
@@ -63,8 +63,8 @@ class EcoTTA(Adapters):
         if self.parts is not None:
             if sum(self.parts) != blocks or min(self.parts) < 1:
                 raise InputError(
-                    f"--model.adapters.parts {self.parts} does not fit this model's {blocks} "
-                    f"residual blocks. Give positive lengths that add up to {blocks}."
+                    f"{option('model.adapters.parts', self.parts)} does not fit this model's "
+                    f"{blocks} residual blocks. Give positive lengths that add up to {blocks}."
                 )
             return self.parts
         for pattern, lengths in PAPER_PARTS:
@@ -89,7 +89,7 @@ class MetaNetwork(nn.Module):
             raise InputError(
                 f"A part of this model turns {list(entering[2:])} positions into "
                 f"{list(leaving[2:])}, which EcoTTA's 3x3 convolution cannot. Choose an input size "
-                "that halves evenly with --model.input_size, or use --method feather."
+                f"that halves evenly, or use {option('method', 'feather')}."
             )
         self.norm = nn.BatchNorm2d(leaving[1])
         self.conv = nn.Conv2d(entering[1], leaving[1], 3, strides[0], padding=1, bias=False)
@@ -173,7 +173,7 @@ def _residual_blocks(network: Network) -> dict[str, torch.Size]:
             stack.enter_context(layer.register_forward_hook(leave))
         blank = torch.zeros(2, 3, *network.image_size, dtype=network.dtype, device=network.device)
         with _OnSkipConnection(lambda: found.update(running[-1:])):
-            network._run(blank)
+            network.eagerly(blank)
 
     def takes_and_gives_maps(name: str) -> bool:
         return len(found[name]) == len(network.shapes.get(name, ())) == 4
@@ -183,6 +183,6 @@ def _residual_blocks(network: Network) -> dict[str, torch.Size]:
     if not blocks:
         raise InputError(
             "EcoTTA needs a convolutional model with residual blocks, such as a ResNet, and this "
-            "one has none. Use --method feather, whose adapters fit any model."
+            f"one has none. Use {option('method', 'feather')}, whose adapters fit any model."
         )
     return {name: found[name] for name in blocks}

@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 import torch
 from torch import nn
 
-from lttta.adapters.base import Adapters
 from lttta.adapters.layers import ConvAdapter, LowRankAdapter, attach
 from lttta.core.network import Network
-from lttta.errors import InputError, require, suggest
+from lttta.core.parts import Adapters
+from lttta.errors import InputError, option, require, suggest
 from lttta.norms import NORM_LAYERS
 
 # The paper's placements: one block of ResNeXt-29; every block of ResNet-50 and WRN-28-10.
@@ -80,8 +80,8 @@ class Feather(Adapters):
             return names
         raise InputError(
             "FEATHER found no convolution or linear layer before this model's classifier to put "
-            "an adapter on. Train the layers that are there, with --model.adapters null "
-            "--model.trainable norms, or with --method cotta."
+            f"an adapter on. Train the layers that are there, with {option('method', 'cotta')} or "
+            f"{option('method', 'roid')}."
         )
 
     def _narrowest(self, network: Network, names: list[str]) -> list[str]:
@@ -112,8 +112,8 @@ def _matching(hosts: dict[str, nn.Module], patterns: list[str]) -> list[str]:
     for pattern in patterns:
         if not any(fnmatchcase(name, pattern) for name in hosts):
             raise InputError(
-                f"--model.adapters.layers: {pattern!r} matches no layer that can take an adapter. "
-                + suggest(pattern, hosts)
+                f"{option('model.adapters.layers')}: {pattern!r} matches no layer that can take "
+                f"an adapter. {suggest(pattern, hosts)}"
             )
     return [name for name in hosts if any(fnmatchcase(name, pattern) for pattern in patterns)]
 

@@ -31,7 +31,7 @@ class ConvAdapter(nn.Module):
         """The weight and bias of the one 3x3 convolution that equals the adapter."""
         weight, groups = self.group.weight, self.group.groups
         channels, size = weight.shape[:2]
-        own_group = torch.eye(groups, dtype=weight.dtype, device=weight.device)
+        own_group = weight.new_ones(groups).diag()
         blocks = weight.view(groups, size, 1, size, 3, 3) * own_group.view(
             groups, 1, groups, 1, 1, 1
         )

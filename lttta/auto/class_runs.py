@@ -50,7 +50,7 @@ class ClassRuns(nn.Module):
 
     def forward(self, logits: Tensor, looks: Tensor) -> Tensor:
         self._count(logits.argmax(1), looks)
-        priors = self._forecast((logits / TEMPERATURE).softmax(1).double().cpu().numpy())
+        priors = self._forecast((logits / TEMPERATURE).softmax(1).cpu().double().numpy())
         if not self.found:
             return logits
         return logits / TEMPERATURE + torch.from_numpy(priors).to(logits).log()
@@ -71,7 +71,7 @@ class ClassRuns(nn.Module):
 
     def _forecast(self, likelihoods: np.ndarray) -> np.ndarray:
         """Each image's prior: the forecasters' and the uniform one, by how well each has done."""
-        forecasts, scores = (each.double().cpu().numpy() for each in (self.forecasts, self.scores))
+        forecasts, scores = (each.cpu().double().numpy() for each in (self.forecasts, self.scores))
         uniform = np.full_like(forecasts[:1], 1 / forecasts.shape[1])
         priors = np.empty_like(likelihoods)
         for index, likelihood in enumerate(likelihoods):
@@ -83,6 +83,6 @@ class ClassRuns(nn.Module):
             scores = scores * (1 - 1 / WINDOW) + np.log(evidence[:, 0])
             scores = np.maximum(scores - scores.max(), -10)
             forecasts = forecasts + ((joint / evidence)[:-1] - forecasts) / SPANS
-        self.forecasts.copy_(torch.from_numpy(forecasts))
-        self.scores.copy_(torch.from_numpy(scores))
+        self.forecasts.copy_(torch.from_numpy(forecasts).to(self.forecasts.dtype))
+        self.scores.copy_(torch.from_numpy(scores).to(self.scores.dtype))
         return priors

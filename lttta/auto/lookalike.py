@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from lttta.auto.fading import ramp
 from lttta.core.network import Network
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.statistics import Statistics, StreamNorm
@@ -68,7 +69,7 @@ class Lookalikes(Statistics):
         self.by_likeness = by_likeness
 
     def convert(self, norm: _BatchNorm, processes: Processes) -> StreamNorm:
-        return LookalikeNorm(norm, processes)
+        return LookalikeNorm(norm, processes, self)
 
 
 class Guide(NamedTuple):
@@ -81,7 +82,10 @@ class Guide(NamedTuple):
 
 
 class LookalikeNorm(BatchNorm):
-    guide: Guide | None = None
+    def __init__(self, norm: _BatchNorm, processes: Processes, settings: Lookalikes) -> None:
+        super().__init__(norm, processes)
+        self.settings = settings
+        self.guide: Guide | None = None
 
     def normalize(self, features: Tensor) -> Tensor:
         if self.guide is None:
@@ -116,12 +120,12 @@ class Album(nn.Module):
     moments: Tensor
     latest: Tensor
 
-    def __init__(self, settings: Lookalikes, network: Network, views: int) -> None:
+    def __init__(self, norms: list[LookalikeNorm], views: int) -> None:
         super().__init__()
-        self.settings = settings
-        self.norms = _in_order(network)
+        self.norms = norms
+        self.settings = settings = norms[0].settings
         self.sizes = [2 * norm.num_features for norm in self.norms]
-        zeros = torch.zeros((), dtype=network.dtype, device=network.device).new_zeros
+        zeros = norms[0].running_mean.new_zeros
         self.register_buffer("centres", zeros(settings.groups, BANDS))
         self.register_buffer("masses", zeros(settings.groups))
         self.register_buffer("moments", zeros(views, settings.groups, sum(self.sizes)))
@@ -148,16 +152,19 @@ class Album(nn.Module):
         weights = likeness * masses
         total = weights.sum(2, keepdim=True)
         effective = total**2 / (weights * likeness).sum(2, keepdim=True)
-        deep = ((depths - SHALLOW[0]) / (SHALLOW[1] - SHALLOW[0])).clamp(0, 1)
-        kept = 1 - deep * shallowness[:, None]
+        kept = 1 - ramp(depths, SHALLOW) * shallowness[:, None]
         trust = (effective / (effective + SOURCE_IMAGES))[:, None] * kept[..., None]
-        members = _merge(centres.double().cpu().numpy(), masses.double().cpu().numpy(), len(faded))
+        members = _merge(centres.cpu().double().numpy(), masses.cpu().double().numpy(), len(faded))
         shares = torch.from_numpy(members).to(masses) * masses
         regrouping = F.normalize(shares, p=1)
         self.masses.copy_(shares.sum(1))
         self.centres.copy_(regrouping @ centres)
         layers = zip(weights / total, trust, self.moments.split(self.sizes, 2), strict=True)
         return [Guide(each, share, regrouping, moments) for each, share, moments in layers]
+
+    def stream_share(self, norm: nn.Module, shallowness: float) -> float:
+        depth = self.norms.index(norm) / len(self.norms) if norm in self.norms else 0.0
+        return 1 - float(ramp(torch.tensor(depth), SHALLOW)) * shallowness
 
     def outlasting(self, looks: Tensor) -> Tensor:
         """The share of the past that the latest spectra leave relevant: all, in a mixed stream."""
@@ -203,7 +210,7 @@ def _merge(centres: np.ndarray, masses: np.ndarray, groups: int) -> np.ndarray:
     return members[alive]
 
 
-def _in_order(network: Network) -> list[LookalikeNorm]:
+def norms_in_order(network: Network) -> list[LookalikeNorm]:
     """The norms as they run. One that has no statistics of its own stays on the batch's."""
     layers = dict(network.model.named_modules())
     norms = (layers.get(name) for name, shape in network.shapes.items() if shape[:1] == (2,))

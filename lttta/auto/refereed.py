@@ -1,24 +1,20 @@
 """A few views of the adapted model, with the frozen model as referee and fallback."""
 
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lttta.auto.class_runs import ClassRuns
 from lttta.auto.depth import DepthProbe
 from lttta.auto.fixed_views import SHARP_MIRROR, VIEWS, average, view, vote
 from lttta.auto.learning import GuardedLearning
-from lttta.auto.lookalike import Album, Guide, Lookalikes, spectra
+from lttta.auto.lookalike import Album, Guide, norms_in_order, spectra
 from lttta.auto.referee import Referee
 from lttta.auto.sharpness import Sharpness
 from lttta.core.network import Network
+from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
-from lttta.objectives.base import Objective, Outcome
-
-if TYPE_CHECKING:
-    from lttta.core.learner import Learner
 
 # From this share up, the frozen model is worth a second view.
 SECOND_VIEW_SHARE = 0.4
@@ -39,8 +35,10 @@ class Refereed(Objective):
         learn_from: How many of those, the latest, a step uses. By default all.
         probe_depth: Whether to try each image with and without the stream's statistics in the deep
             norms, and go by the surer. If not, they are used unless classes come in runs.
+        keep_images: Whether the saved state holds the images that wait for the next step.
     """
 
+    compilable = False  # Its passes differ in size, and its norms change their state within one.
     dissent: Tensor
     frozen_dissent: Tensor
 
@@ -52,6 +50,7 @@ class Refereed(Objective):
         learn_every: int = 64,
         learn_from: int | None = None,
         probe_depth: bool = True,
+        keep_images: bool = False,
     ) -> None:
         super().__init__()
         require("objective.views", views, 1, len(VIEWS))
@@ -62,16 +61,13 @@ class Refereed(Objective):
         self.referee = referee
         self.class_runs = class_runs
         self.probe_depth = probe_depth
-        self.learning = GuardedLearning(learn_every, learn_from)
+        self.learning = GuardedLearning(learn_every, learn_from, keep_images)
 
-    def prepare(self, learner: "Learner") -> None:
-        network, statistics = learner.network, learner.method.statistics
-        self.album = self.probe = None
-        if isinstance(statistics, Lookalikes):
-            album = Album(statistics, network, self.views + self.probe_depth)
-            if album.norms:
-                self.album, self.probe = album, DepthProbe() if self.probe_depth else None
-                network.compiled_shape = None  # These norms change their state within a pass.
+    def prepare(self, learner: LearnerView) -> None:
+        network = learner.network
+        norms = norms_in_order(network)
+        self.album = Album(norms, self.views + self.probe_depth) if norms else None
+        self.probe = DepthProbe() if norms and self.probe_depth else None
         self.sharpness = Sharpness()
         self.judge = Referee(learner.classes)
         self.runs = ClassRuns(learner.classes)
@@ -80,7 +76,7 @@ class Refereed(Objective):
         self.register_buffer("frozen_dissent", torch.zeros(4))
         self.to(network.device, network.dtype)
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         with torch.no_grad():
             pieces = images.tensor_split(-(-len(images) // PIECE))
             logits = torch.cat([self._predict(learner, piece) for piece in pieces])
@@ -92,7 +88,22 @@ class Refereed(Objective):
         """How far deep norms keep the source's statistics: 1 where few classes make the stream."""
         return 1.0 if self.runs.found else self.probe.shallowness if self.probe else 0.0
 
-    def _predict(self, learner: "Learner", images: Tensor) -> Tensor:
+    def pace(self) -> float:
+        return self.learning.pace
+
+    def favours_recent_classes(self) -> bool:
+        return self.runs.found
+
+    def stream_share(self, norm: nn.Module) -> float:
+        return self.album.stream_share(norm, self.shallowness) if self.album else 1.0
+
+    def missing_images(self) -> int:
+        return self.learning.missing_images()
+
+    def recall(self, images: Tensor) -> None:
+        self.learning.waiting = [*images, *self.learning.waiting]
+
+    def _predict(self, learner: LearnerView, images: Tensor) -> Tensor:
         twice = self.referee and self.views > 1 and self.judge.frozen_share >= SECOND_VIEW_SHARE
         mirrored = [view(images, *SHARP_MIRROR)] if twice else []
         frozen = self._run(learner.frozen, [images, *mirrored])
@@ -124,7 +135,7 @@ class Refereed(Objective):
             learner.signals["class_runs"] = float(self.runs.found)
         return logits / scale
 
-    def _adapted(self, learner: "Learner", images: Tensor, looks: Tensor) -> Tensor:
+    def _adapted(self, learner: LearnerView, images: Tensor, looks: Tensor) -> Tensor:
         """Each view's logits. With the probe, the plain image is first deep and last shallow."""
         views = [view(images, *each) for each in VIEWS[: self.views]]
         if self.album is None:

@@ -8,9 +8,10 @@ from lttta.errors import InputError
 from lttta.methods import parts, presets
 from lttta.methods.presets import Settings, merge
 from lttta.runs.config import read_config
+from lttta.runs.stored import StoredRun
 from lttta.sources import load_source
 
-CONFIG_FILE = "config.yaml"
+EARLY_FLAGS = ("model.source", "model.weights", "model.weights_key", "data.benchmark")
 LIST_FLAGS = (
     "--data.domains",
     "--data.corruptions",
@@ -35,8 +36,7 @@ def compose(command: str, arguments: list[str]) -> Composition:
     if "-h" in flags or any(flag.partition("=")[0].endswith(("--help", ".help")) for flag in flags):
         return Composition({}, flags, None, None)
     config: Settings = {}
-    for path in _config_paths(command, known):
-        read = read_config(path)
+    for read in _configs(command, known):
         if read.get("method") and "model" in config:
             config["model"] = _without_parts(config["model"])
         # A file that names a method describes that one. A file that names none is like flags.
@@ -44,7 +44,8 @@ def compose(command: str, arguments: list[str]) -> Composition:
             read["model"] = _without_parts(read["model"])
         config = merge(config, read)
     model, data = config.setdefault("model", {}), config.setdefault("data", {})
-    for section, key in ((model, "source"), (model, "weights"), (data, "benchmark")):
+    for flag in EARLY_FLAGS:
+        section, key = config[flag.partition(".")[0]], flag.partition(".")[2]
         if getattr(known, key) is not None:
             section[key] = None if getattr(known, key) == "null" else getattr(known, key)
     if not model.get("source"):
@@ -88,26 +89,26 @@ def _early_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lttta", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", type=Path, action="append", default=[])
     parser.add_argument("--resume", type=Path)
-    for flag in ("--method", "--model.source", "--model.weights", "--data.benchmark"):
-        parser.add_argument(flag, dest=flag.strip("-").split(".")[-1])
+    for flag in ("method", *EARLY_FLAGS):
+        parser.add_argument(f"--{flag}", dest=flag.split(".")[-1])
     return parser
 
 
-def _config_paths(command: str, known: argparse.Namespace) -> list[Path]:
+def _configs(command: str, known: argparse.Namespace) -> list[Settings]:
+    given = [read_config(path) for path in known.config]
     if known.resume is None:
-        return known.config
-    if command == "fit" or not (known.resume / CONFIG_FILE).is_file():
-        raise InputError(
-            f"{known.resume} holds no run to resume. Give the folder of a stopped `lttta test` or "
-            "`lttta predict`."
-        )
+        return given
+    if command == "fit":
+        raise InputError("A fit cannot be resumed. Run it again without --resume.")
     # The run's own config comes last, so the command that started it can simply be repeated.
-    return [*known.config, known.resume / CONFIG_FILE]
+    return [*given, StoredRun(known.resume).config]
 
 
 def _profiles(method: str, model: Settings, benchmark: str | None) -> list[str]:
     # The model is loaded here only if the preset depends on it.
     if presets.WITHOUT_BATCHNORM not in presets.load(method) and benchmark:
         return presets.benchmark_profiles(benchmark)
-    source = load_source(model["source"], model.get("weights"), benchmark)
+    source = load_source(
+        model["source"], model.get("weights"), benchmark, weights_key=model.get("weights_key")
+    )
     return parts.profiles_for(source.model, benchmark)

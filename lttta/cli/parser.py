@@ -4,7 +4,6 @@ import argparse
 import json
 import logging
 import os
-import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from lttta.core.precision import checked_precision, default_precision
 from lttta.data import StreamData
 from lttta.errors import InputError, without_noise
 from lttta.fitting import FitSettings
+from lttta.methods.parts import import_preset_parts
 from lttta.methods.presets import Settings
 from lttta.module import Adaptation
 
@@ -61,9 +61,7 @@ class CommandLine(LightningCLI):
     def __init__(self, command: str, arguments: list[str]) -> None:
         quieten()
         keep_freed_memory()
-        # So that a class_path may name a file in the working folder, as under `python -m`.
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
+        import_preset_parts()
         self.command = command
         self.composition = compose(command, arguments)
         config = self.composition.config
@@ -137,9 +135,17 @@ class CommandLine(LightningCLI):
         if self.config.trainer.accelerator == "auto" and not torch.cuda.is_available():
             kwargs["accelerator"] = "cpu"  # Lightning would pick Apple's GPU, which is untested.
         # The stream has a progress bar of its own, and every process must see all of it.
-        return super().instantiate_trainer(
-            **kwargs, enable_progress_bar=False, use_distributed_sampler=False
-        )
+        try:
+            return super().instantiate_trainer(
+                **kwargs, enable_progress_bar=False, use_distributed_sampler=False
+            )
+        except (TypeError, ValueError, MisconfigurationException) as error:
+            trainer = self.config.trainer
+            raise InputError(
+                f"Lightning refuses the --trainer settings: {error}\n--trainer.devices is "
+                f"{trainer.devices!r}, and must be a number or a list. --trainer.accelerator is "
+                f"{trainer.accelerator!r}; with no GPU, give --trainer.accelerator cpu."
+            ) from error
 
     def saved_config(self) -> Settings:
         """A config that repeats the run from any folder."""
@@ -157,6 +163,8 @@ class CommandLine(LightningCLI):
             for key in keys:
                 if section.get(key):
                     section[key] = str(Path(section[key]).expanduser().absolute())
+        if self.model.source.name.startswith(f"{config['model']['source']}."):
+            config["model"]["source"] = self.model.source.name  # With the tag that it resolved to.
         file, _, factory = config["model"]["source"].rpartition(":")
         if file.endswith(".py"):
             config["model"]["source"] = f"{Path(file).expanduser().absolute()}:{factory}"
@@ -168,5 +176,7 @@ def quieten() -> None:
     os.environ.setdefault("JSONARGPARSE_DEPRECATION_WARNINGS", "off")
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    # It says which process died, just before it kills the rest.
+    logging.getLogger("lightning.fabric.strategies.launchers").setLevel(logging.INFO)
     for text in IRRELEVANT_WARNINGS:
         warnings.filterwarnings("ignore", message=f"(?s).*{text}")

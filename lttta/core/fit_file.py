@@ -7,15 +7,19 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from lttta.errors import InputError
+from lttta.errors import InputError, option, worded
 from lttta.files import atomic
 
 FORMAT = 1
 FILE = "fitted.safetensors"
-COMMAND = (
-    "`lttta fit` with the same --config, --method and --model flags, and "
-    "--data.root SOURCE_IMAGES --output DIR"
-)
+
+
+def remedy() -> str:
+    flags = worded("the same --config, --method and --model flags", "this model and method")
+    return (
+        f"Make one by running `lttta fit --data.root SOURCE_IMAGES --output DIR` with {flags}, "
+        f"then pass {option('model.fitted', 'DIR')}."
+    )
 
 
 @dataclass
@@ -50,9 +54,8 @@ class Fitted:
     @classmethod
     def load(cls, folder: Path | None, kind: str, weights_hash: str) -> "Fitted":
         """Read a folder, which must hold that kind for those weights."""
-        remedy = f"Make one by running {COMMAND}, then pass --model.fitted DIR."
         if folder is None:
-            raise InputError(f"This method needs a {kind} fitted on source images. {remedy}")
+            raise InputError(f"This method needs a {kind} fitted on source images. {remedy()}")
         path = folder if folder.is_file() else folder / FILE
         groups: dict[str, dict[str, Tensor]] = {}
         try:
@@ -62,14 +65,14 @@ class Fitted:
                     group, _, name = key.partition("/")
                     groups.setdefault(group, {})[name] = file.get_tensor(key)
         except (OSError, SafetensorError) as error:
-            raise InputError(f"Cannot read {path}: {error}. {remedy}") from error
+            raise InputError(f"Cannot read {path}: {error}. {remedy()}") from error
         if metadata.get("format") != str(FORMAT):
             raise InputError(
                 f"{path} has format {metadata.get('format')}, and this version reads {FORMAT}. "
-                f"Upgrade lttta. Or: {remedy}"
+                f"Upgrade lttta. Or: {remedy()}"
             )
         if metadata["kind"] != kind:
-            raise InputError(f"{path} holds a {metadata['kind']}, not a {kind}. {remedy}")
+            raise InputError(f"{path} holds a {metadata['kind']}, not a {kind}. {remedy()}")
         if metadata["weights_hash"] != weights_hash:
-            raise InputError(f"{path} was fitted for other weights than this model's. {remedy}")
+            raise InputError(f"{path} was fitted for other weights than this model's. {remedy()}")
         return cls(kind, weights_hash, groups)

@@ -1,22 +1,23 @@
 """Signs of health that need no labels."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from lttta.callbacks.base import StepCallback
-from lttta.core.learner import Learner
+from lttta.core.method import Method
+from lttta.core.network import Network
 from lttta.core.parallel import at_least_float32
-from lttta.errors import require
+from lttta.core.weights import Weights
 
 # Roughly how many recent images each sign describes.
 WINDOW = 256
 FIRST_PROBE = 4
 
 
-class Health(StepCallback):
+class Health:
     """Watches the predictions, and now and then compares them with the frozen model's.
 
     Signs:
@@ -27,59 +28,51 @@ class Health(StepCallback):
         frozen_confidence: The frozen model's mean confidence, which falls under most shifts.
     """
 
-    def __init__(self, every: int) -> None:
-        require("health_every", every, 0)
-        self.every = every
+    def __init__(self, method: Method, frozen: Network, weights: Weights) -> None:
+        self.every, self.objective = method.health_every, method.objective
+        self.frozen, self.weights = frozen, weights
+        self.norm = frozen.first_norm()
+        self.forget()
 
-    def attach(self, learner: Learner) -> None:
-        model = learner.frozen.model
-        layers = (model.get_submodule(name) for name in learner.frozen.shapes)
-        norms = (layer for layer in layers if isinstance(layer, _BatchNorm))
-        self.norm = next((norm for norm in norms if norm.running_mean is not None), None)
-        self.classes = learner.classes
+    def forget(self) -> None:
         # Sums over images, which fade as more arrive.
         self.sums: dict[str, Tensor] = {}
         self.collapsed_at: int | None = None
 
-    def after_step(self, learner: Learner) -> None:
-        predicted = learner.logits.argmax(1).cpu()
-        self._add(len(predicted), predicted=self._histogram(predicted))
-        if self.every and self._due(learner):
-            self.probe(learner)
+    def observe(self, images: Tensor, logits: Tensor, step: int) -> None:
+        self._add(len(logits), predicted=_histogram(logits.cpu()))
+        if self.every and self._due(step):
+            self.probe(images, logits, step)
 
-    def conclude(self, learner: Learner) -> None:
+    def conclude(self, images: Tensor, logits: Tensor, step: int) -> None:
         """Probe the stream's last batch too, so that even a short run ends with every sign."""
-        if self.every and not self._due(learner):
-            self.probe(learner)
+        if self.every and not self._due(step):
+            self.probe(self.frozen.scaled(images), logits, step)
 
-    def _due(self, learner: Learner) -> bool:
-        return learner.steps % self.every == FIRST_PROBE % self.every
+    def _due(self, step: int) -> bool:
+        return step % self.every == FIRST_PROBE % self.every
 
     @torch.no_grad()
-    def probe(self, learner: Learner) -> None:
-        """Run the frozen model on the latest batch."""
-        count = len(learner.images)
-        hook = self.norm.register_forward_pre_hook(self._record) if self.norm else None
-        confidence, frozen = learner.frozen.alone(learner.images).softmax(1).cpu().max(1)
-        if hook is not None:
-            hook.remove()
-        predicted = learner.logits.argmax(1).cpu()
+    def probe(self, images: Tensor, logits: Tensor, step: int) -> None:
+        """Run the frozen model on a batch for which the method gave `logits`."""
+        with self.norm.register_forward_pre_hook(self._record) if self.norm else nullcontext():
+            frozen = self.frozen.alone(images).softmax(1).cpu()
+        logits = logits.cpu()
         self._add(
-            count,
-            probed=self._histogram(predicted),
-            frozen=self._histogram(frozen),
-            agreed=(predicted == frozen).sum(),
-            confidence=confidence.sum(),
+            len(images),
+            probed=_histogram(logits),
+            frozen=_histogram(frozen),
+            agreed=(logits.argmax(1) == frozen.argmax(1)).sum(),
+            confidence=frozen.amax(1).sum(),
         )
         own, reference = self.sums["probed"], self.sums["frozen"]
         narrowed = (
             _diversity(own) < max(1.3, _diversity(reference) / 4) < _diversity(reference) / 1.5
         )
-        # Only learning collapses. A prior for classes that come in runs narrows by design.
-        weights, prior = learner.weights, learner.signals.get("class_runs")
-        learned = narrowed and not prior and not torch.equal(weights.values, weights.start)
-        if learned and own.sum() >= 16 and self.collapsed_at is None:
-            self.collapsed_at = learner.steps
+        on_purpose = self.objective is not None and self.objective.favours_recent_classes()
+        # Only learning collapses.
+        if narrowed and not on_purpose and self.weights.moved() and own.sum() >= 16:
+            self.collapsed_at = self.collapsed_at or step
 
     def signs(self) -> dict[str, float]:
         """The signs that can be given so far."""
@@ -91,21 +84,11 @@ class Health(StepCallback):
             signs["agreement"] = float(sums["agreed"] / count)
             signs["frozen_confidence"] = float(sums["confidence"] / count)
         if "moments" in sums and self.norm is not None:
-            mean, square = sums["moments"] / sums["probed"].sum()
-            source = self.norm.state_dict()
-            source_variance = source["running_var"].cpu() + self.norm.eps
-            ratio = ((square - mean**2).relu() + self.norm.eps) / source_variance
-            offset = (mean - source["running_mean"].cpu()).abs() / source_variance.sqrt()
-            signs["shift"] = float((offset + ratio.log().abs() / 2).mean())
+            signs["shift"] = shift(self.norm, sums["moments"] / sums["probed"].sum())
         return signs
 
     def _record(self, norm: nn.Module, inputs: tuple[Tensor]) -> None:
-        features = at_least_float32(inputs[0]).transpose(0, 1).flatten(1)
-        moments = torch.stack([features.mean(1), features.square().mean(1)]).cpu()
-        self._add(len(inputs[0]), moments=moments * len(inputs[0]))
-
-    def _histogram(self, classes: Tensor) -> Tensor:
-        return torch.bincount(classes, minlength=self.classes)
+        self._add(len(inputs[0]), moments=moments_of(inputs[0]) * len(inputs[0]))
 
     def _add(self, images: int, **sums: Tensor) -> None:
         kept = (1 - 1 / WINDOW) ** images
@@ -118,6 +101,25 @@ class Health(StepCallback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.sums = {name: value.cpu() for name, value in state_dict["sums"].items()}
         self.collapsed_at = state_dict["collapsed_at"]
+
+
+def moments_of(features: Tensor) -> Tensor:
+    """Each channel's mean and mean square, on the host."""
+    features = at_least_float32(features).transpose(0, 1).flatten(1)
+    return torch.stack([features.mean(1), features.square().mean(1)]).cpu()
+
+
+def shift(norm: _BatchNorm, moments: Tensor) -> float:
+    mean, square = moments
+    source = norm.state_dict()
+    source_variance = source["running_var"].cpu() + norm.eps
+    ratio = ((square - mean**2).relu() + norm.eps) / source_variance
+    offset = (mean - source["running_mean"].cpu()).abs() / source_variance.sqrt()
+    return float((offset + ratio.log().abs() / 2).mean())
+
+
+def _histogram(scores: Tensor) -> Tensor:
+    return torch.bincount(scores.argmax(1), minlength=scores.shape[1])
 
 
 def _diversity(histogram: Tensor) -> float:

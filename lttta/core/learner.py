@@ -3,43 +3,36 @@
 import copy
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from lttta.core import trainable
-from lttta.core.fit_file import COMMAND, Fitted
+from lttta.core.assembly import assemble, notes_on
+from lttta.core.fit_file import Fitted
+from lttta.core.health import Health
+from lttta.core.method import Method
 from lttta.core.network import Network
 from lttta.core.parallel import Processes
 from lttta.core.precision import checked_precision
 from lttta.core.source import Source, hash_tensors
-from lttta.core.weights import Weights
-from lttta.errors import InputError
-from lttta.norms import StreamNorm
-
-if TYPE_CHECKING:
-    from lttta.core.method import Method
+from lttta.core.statistics import StreamNorm
+from lttta.errors import InputError, option
 
 
 class Learner:
     """A source model, which it takes over, and a method's parts, joined for one stream.
 
+    Parts see it as a `LearnerView`, which describes the members that they use.
+
     Attributes:
-        network: The model that adapts.
-        frozen: The starting model, without adapters and with its own statistics.
-        teacher: The moving average of `network`, where the method has one.
-        weights: What trains.
-        signals: Numbers that parts report about the latest step, for logs and callbacks.
-        events: How often each reset, fallback or skipped update has happened.
+        notes: What the user should know before the first batch.
         first_memory: What the method's parts remembered before the first batch.
         steps: Batches so far.
-        age: Batches since the last full reset.
-        updated: Whether the latest step moved the weights.
     """
 
     @torch.inference_mode(False)
@@ -57,59 +50,77 @@ class Learner:
         fitting: bool = False,
     ) -> None:
         """With `fitting`, the learner is built without the file that `lttta fit` is to make."""
-        precision = checked_precision(precision)
-        self.method, self.seed, self.precision = method, seed, precision
-        self.image_size, self.batch_size = image_size, batch_size
-        self.processes = processes or Processes()
+        self.method, self.seed, self.batch_size = method, seed, batch_size
         self.weights_hash = source.weights_hash
         self.classes = source.count_classes(image_size)
         kind = None if fitting else method.fitted_kind
         fitted = Fitted.load(method.fitted, kind, self.weights_hash) if kind else None
         self.fitted_hash = hash_tensors(fitted.tensors) if fitted else None
 
-        self.network = Network(source, image_size, device, precision, self.processes)
-        self.network.compiled_shape = (batch_size, 3, *image_size) if compile else None
-        self._assemble(fitted)
-        self._check_parts()
+        precision = checked_precision(precision)
+        self.network = Network(source, image_size, device, precision, processes or Processes())
+        self.frozen, self.weights, self.counts = assemble(self.network, method, fitted)
+        if compile and (method.objective is None or method.objective.compilable):
+            self.network.compiled_shape = (batch_size, 3, *image_size)
         prior = method.prior
         self._stiffness = prior.stiffness(fitted, self.weights) if prior and fitted else None
         self.optimizer = self._new_optimizer()
-
         self.teacher: Network | None = None
+        if method.teacher is not None:
+            self.teacher = self.network.twin()
+            self.weights.bind(self.teacher, method.teacher.follow(self.weights))
+
         self.signals: dict[str, Tensor | float] = {}
         self.events: Counter[str] = Counter()
         self.steps = self.age = 0
         self.updated = False
+        self.health = Health(method, self.frozen, self.weights)
         for callback in method.callbacks:
             callback.attach(self)
         if method.objective is not None:
             method.objective.prepare(self)
         self.first_memory = copy.deepcopy(self._memory())
+        self.notes = notes_on(self.network, method, batch_size, compile)
 
     @torch.inference_mode(False)
-    def step(self, images: Tensor) -> Tensor:
-        """Predict a batch, given as uint8 or in [0, 1], and learn from it."""
-        self.signals, self.updated = {}, False
-        learning = self.optimizer is not None
-        with torch.set_grad_enabled(learning), torch.autocast(images.device.type, enabled=False):
-            # A copy, since autograd cannot keep a tensor that was made in inference mode.
-            scaled = images.detach().to(self.network.dtype, copy=True)
-            self.images = scaled.div_(255) if images.dtype == torch.uint8 else scaled
-            objective, adapters = self.method.objective, self.method.adapters
-            logits, losses = (
-                objective(self, self.images) if objective else (self.network(self.images), ())
+    def step(self, images: Tensor, new_domain: bool = False) -> Tensor:
+        """Predict a batch, given as uint8 or in [0, 1], and do all that the method does with it."""
+        self.require_batch_of(len(images))
+        with torch.no_grad(), torch.autocast(self.network.device.type, enabled=False):
+            for callback in self.method.callbacks:
+                callback.before_step(self, new_domain)
+            self.signals, self.updated = {}, False
+            images = self.network.scaled(images)
+            if not len(images):  # None of the batch's files could be read.
+                return images.new_empty(0, self.classes)
+            with torch.set_grad_enabled(self.optimizer is not None):
+                logits = self._predict_and_learn(images)
+            self.steps += 1
+            self.age += 1
+            for callback in self.method.callbacks:
+                callback.after_step(self)
+            self.health.observe(images, logits, self.steps)
+        return logits
+
+    def require_batch_of(self, images: int) -> None:
+        if images == 1 and not self.network.takes_one_image:
+            raise InputError(
+                "This model cannot predict a batch of one image, as when a BatchNorm has no "
+                f"running statistics. Choose a {option('data.batch_size')} that leaves no image "
+                "alone in a batch."
             )
-            self.logits: Tensor = logits.detach()
-            if learning:
-                own = adapters.loss(self.network) if adapters else None
-                for loss in losses if own is None else [sum(losses, own)]:
-                    self._descend(loss)
-        self.steps += 1
-        self.age += 1
-        return self.logits
+
+    def _predict_and_learn(self, images: Tensor) -> Tensor:
+        objective, adapters = self.method.objective, self.method.adapters
+        logits, losses = objective(self, images) if objective else (self.network(images), ())
+        if self.optimizer is not None:
+            own = adapters.loss(self.network) if adapters else None
+            for loss in losses if own is None else [sum(losses, own)]:
+                self._descend(loss)
+        return logits.detach()
 
     def _descend(self, loss: Tensor) -> None:
-        assert self.optimizer is not None
+        assert self.optimizer is not None and self.method.objective is not None
         gradient = self.weights.differentiate(loss)
         loss = loss.detach()
         if self._stiffness is not None:
@@ -120,26 +131,25 @@ class Learner:
         if not (loss + gradient.dot(gradient)).isfinite():
             self.events["skipped_updates"] += 1
             return
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.method.objective.pace() * self.optimizer.defaults["lr"]
         self.optimizer.step()
         self.signals["loss"] = loss
         self.updated = True
 
     def random(self, purpose: str, index: int = 0) -> np.random.Generator:
-        """A generator that depends only on the seed, the step and its arguments."""
         return np.random.default_rng([self.seed, self.age, zlib.crc32(purpose.encode()), index])
 
     @cached_property
     def anchor(self) -> Network:
-        """The starting model, without adapters, on the method's statistics."""
         anchor = self.frozen.twin()
         anchor.compiled_shape = self.network.compiled_shape
         if self.method.statistics is not None:
-            self.method.statistics.install(anchor.model, self.processes)
+            self.method.statistics.install(anchor.model, anchor.processes)
         return anchor
 
     @torch.inference_mode(False)
     def reset(self) -> None:
-        """Return weights, teacher, optimizer and the method's memory to their start."""
         self.weights.values.copy_(self.weights.start)
         self.optimizer = self._new_optimizer()
         self._load_memory(self.first_memory)
@@ -153,7 +163,7 @@ class Learner:
             "student": self.weights.split(self.weights.values),
             "optimizer": self.optimizer.state_dict()["state"] if self.optimizer else {},
             "memory": self._memory(),
-            "callbacks": {type(each).__name__: each.state_dict() for each in self.method.callbacks},
+            "callbacks": {name: each.state_dict() for name, each in self._followers().items()},
             "steps": self.steps,
             "age": self.age,
             "events": dict(self.events),
@@ -168,63 +178,12 @@ class Learner:
             saved = copy.deepcopy(state["optimizer"])
             self.optimizer.load_state_dict({"state": saved, "param_groups": groups})
         self._load_memory(state["memory"])
-        for callback in self.method.callbacks:
-            callback.load_state_dict(state["callbacks"][type(callback).__name__])
+        for name, follower in self._followers().items():
+            follower.load_state_dict(state["callbacks"][name])
         self.steps, self.age = state["steps"], state["age"]
         self.events = Counter(state["events"])
         self.network.passes.clear()
         self.network.passes.update(state["passes"])
-
-    def _assemble(self, fitted: Fitted | None) -> None:
-        method, model = self.method, self.network.model
-        if method.prior is not None and fitted is not None:
-            self._start_from(method.prior.starting_values(fitted))
-        self.frozen = self.network.twin()
-        self.frozen.compiled_shape = None
-        source = {name: parameter.numel() for name, parameter in model.named_parameters()}
-        if method.statistics is not None:
-            method.statistics.install(model, self.processes)
-        if method.adapters is not None:
-            method.adapters.inject(self.network)
-            if method.statistics is not None:  # Adapters may bring norms of their own.
-                method.statistics.install(model, self.processes)
-        self.network.requires_grad_(False).place()
-        added = {name: p.numel() for name, p in model.named_parameters() if name not in source}
-        if fitted is not None and method.adapters is not None and method.adapters.fitted_kind:
-            self._start_from(fitted.groups.get("start", {}), required=set(added))
-        names = trainable.choose(model, set(added), method.trainable, method.freeze_top)
-        self.weights = Weights(self.network, names)
-        self.weights.bind(self.frozen, self.weights.start)
-        self.counts = {
-            "source": sum(source.values()),
-            "added": sum(added.values()),
-            "trainable": len(self.weights),
-        }
-
-    def _start_from(self, values: Mapping[str, Tensor], required: Set[str] = frozenset()) -> None:
-        own = self.network.model.state_dict()
-        misfits = [
-            name for name in values if name not in own or own[name].shape != values[name].shape
-        ]
-        if wrong := misfits or sorted(required - set(values)):
-            raise InputError(
-                f"--model.fitted does not match this method at {wrong[0]}. Run {COMMAND} again."
-            )
-        self.network.model.load_state_dict(values, strict=False)
-
-    def _check_parts(self) -> None:
-        method = self.method
-        if len(self.weights) and (method.objective is None or method.optimizer is None):
-            raise InputError(
-                f"Training {method.trainable} needs both --model.objective and --model.optimizer. "
-                "Give them, or start from a preset that trains, such as --method tent."
-            )
-        converted = any(isinstance(layer, StreamNorm) for layer in self.network.modules())
-        if method.statistics is not None and method.objective is None and not converted:
-            raise InputError(
-                "This model has no BatchNorm, so there are no statistics to adapt. Use a method "
-                "that trains, such as --method roid, or --method source."
-            )
 
     def _new_optimizer(self) -> torch.optim.Optimizer | None:
         if self.method.optimizer is None or not len(self.weights):
@@ -232,13 +191,16 @@ class Learner:
         try:
             optimizer = self.weights.optimizer(self.method.optimizer)
         except (ValueError, TypeError) as error:
-            raise InputError(f"{error}. Correct the --model.optimizer settings.") from error
+            raise InputError(f"{error}. Correct {option('model.optimizer')}.") from error
         if isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam):
             raise InputError(
                 f"{type(optimizer).__name__} cannot step on one dense gradient. Use another, such "
-                "as --model.optimizer torch.optim.Adam."
+                f"as {option('model.optimizer', 'torch.optim.Adam')}."
             )
         return optimizer
+
+    def _followers(self) -> dict[str, Any]:
+        return {type(each).__name__: each for each in (*self.method.callbacks, self.health)}
 
     def _stateful(self) -> dict[str, torch.nn.Module]:
         """The parts whose own state changes with the stream."""

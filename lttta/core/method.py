@@ -5,13 +5,10 @@ from pathlib import Path
 
 from lightning.pytorch.cli import OptimizerCallable
 
-from lttta.adapters import Adapters
-from lttta.callbacks import EMATeacher, Reset, Restoration, StepCallback
-from lttta.core.health import Health
+from lttta.core.parts import Adapters, Objective, Prior, Reset, Restoration, StepCallback, Teacher
+from lttta.core.statistics import Statistics
 from lttta.core.trainable import Trainable
-from lttta.norms import Statistics
-from lttta.objectives import Objective
-from lttta.priors import Prior
+from lttta.errors import require
 
 
 @dataclass
@@ -40,19 +37,19 @@ class Method:
     objective: Objective | None = None
     prior: Prior | None = None
     optimizer: OptimizerCallable | None = None
-    teacher: EMATeacher | None = None
+    teacher: Teacher | None = None
     restoration: Restoration | None = None
     reset: Reset | None = None
     fitted: Path | None = None
     health_every: int = 16
 
     def __post_init__(self) -> None:
-        self.health = Health(self.health_every)
+        require("health_every", self.health_every, 0)
 
     @property
     def callbacks(self) -> list[StepCallback]:
-        """In the order in which they follow the step."""
-        slots = (self.teacher, self.restoration, self.reset, self.health)
+        """In the order in which they act within the step."""
+        slots = (self.teacher, self.restoration, self.reset)
         return [callback for callback in slots if callback is not None]
 
     @property

@@ -2,17 +2,24 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.source import Source
+from lttta.core.squeezing import KeepBatchDimension
+
+# Adapters are hooks. Unless dynamo guards those, a graph traced for the anchor serves the student
+# too. Each network of each adapted model may then need a graph of its own.
+COMPILING = {"skip_nnmodule_hook_guards": False, "recompile_limit": 64}
 
 
 class Network(nn.Module):
@@ -21,8 +28,8 @@ class Network(nn.Module):
     Attributes:
         shapes: The output shape of each layer on two images, in the order in which layers finish.
         head: The name of the layer that makes the logits.
-        backward_piece: If set, a backward pass recomputes this many images at a time, and needs
-            only their memory. No layer may then look across images.
+        squeezes: Whether the model drops the batch's dimension when there is one image.
+        takes_one_image: Whether the model can predict a batch of one at all.
         passes: The forward and backward passes so far, shared with every twin.
     """
 
@@ -46,13 +53,22 @@ class Network(nn.Module):
         self.image_size = image_size
         self.passes: Counter[str] = Counter()
         self.compiled_shape: tuple[int, ...] | None = None
-        self.backward_piece: int | None = None
+        self._piece: int | None = None
+        self.squeezes = False
         for name, values in (("mean", source.mean), ("std", source.std)):
             channels = None if values is None else torch.tensor(values, dtype=self.dtype)
             self.register_buffer(name, None if channels is None else channels.view(-1, 1, 1))
         self.to(device, self.dtype)
-        self.shapes = self._choose_layout(torch.zeros(2, 3, *image_size).to(device, self.dtype))
+        blank = torch.zeros(2, 3, *image_size).to(device, self.dtype)
+        self.shapes = self._choose_layout(blank)
+        self.squeezes = not self._predicts(blank[:1])
+        self.takes_one_image = not self.squeezes or self._predicts(blank[:1])
         layers = dict(self.model.named_modules())
+        # A norm without running statistics looks at the whole batch, even in a frozen model.
+        self._shardable = self.takes_one_image and not any(
+            isinstance(layer, _BatchNorm) and layer.running_mean is None
+            for layer in layers.values()
+        )
         weighted = [name for name in self.shapes if isinstance(layers[name], nn.Linear | nn.Conv2d)]
         self.head = weighted[-1] if weighted else None
         if self.bf16 and self.head is not None and type(layers[self.head]) is nn.Linear:
@@ -61,11 +77,11 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """The logits of a whole batch, of which each process computes a share."""
         self.passes["forwards"] += 1
-        if not 1 < self.processes.size <= len(images):
+        if not (self._shardable and 1 < self.processes.size <= len(images)):
             return self.alone(images)
         self.processes.sharded = True
         try:
-            logits = self._run(images[self.processes.share(len(images))])
+            logits = self.eagerly(images[self.processes.share(len(images))])
         finally:
             self.processes.sharded = False
         return self.processes.gather(logits, len(images))
@@ -75,8 +91,38 @@ class Network(nn.Module):
         # Only the usual shape is compiled, so a short last batch never compiles again.
         if images.shape == self.compiled_shape:
             images = images.contiguous(memory_format=self.layout)
-            return _compiled_run(self.device.type)(self, images).clone()
-        return self._run(images)
+            with torch._dynamo.config.patch(COMPILING):
+                return _compiled(self.device.type)(self, images).clone()
+        return self.eagerly(images)
+
+    def scaled(self, images: Tensor) -> Tensor:
+        """Images given as uint8 or in [0, 1], as a pass takes them."""
+        # A copy, since autograd cannot keep a tensor that was made in inference mode.
+        copied = images.detach().to(self.device, self.dtype, copy=True).contiguous()
+        return copied.div_(255) if images.dtype == torch.uint8 else copied
+
+    @torch.no_grad()
+    def classify(self, images: Tensor) -> Tensor:
+        """Each image's class, on the host. The pass is not counted."""
+        return self.alone(self.scaled(images)).argmax(1).cpu()
+
+    @contextmanager
+    def recomputing(self, piece: int | None) -> Iterator[None]:
+        """A pass within this needs only `piece` images' memory for its backward pass.
+
+        No layer may look across images.
+        """
+        self._piece = piece
+        try:
+            yield
+        finally:
+            self._piece = None
+
+    def first_norm(self) -> _BatchNorm | None:
+        """The first BatchNorm to run, of those with running statistics."""
+        layers = (self.model.get_submodule(name) for name in self.shapes)
+        norms = (layer for layer in layers if isinstance(layer, _BatchNorm))
+        return next((norm for norm in norms if norm.running_mean is not None), None)
 
     def twin(self) -> "Network":
         """Another network on the same weights, whose parameters can be pointed elsewhere."""
@@ -92,20 +138,31 @@ class Network(nn.Module):
             if parameter.ndim == 4:
                 parameter.data = parameter.data.contiguous(memory_format=self.layout)
 
-    def _run(self, images: Tensor) -> Tensor:
-        if self.backward_piece and len(images) > self.backward_piece and torch.is_grad_enabled():
-            pieces = images.split(self.backward_piece)
+    def eagerly(self, images: Tensor) -> Tensor:
+        """A pass that is neither compiled, shared out nor counted."""
+        if self._piece and len(images) > self._piece and torch.is_grad_enabled():
+            pieces = images.split(self._piece)
             return torch.cat(
-                [checkpoint(self._run, each.clone(), use_reentrant=False) for each in pieces]
+                [checkpoint(self.eagerly, each.clone(), use_reentrant=False) for each in pieces]
             )
         if self.mean is not None:
             images = images - self.mean
         if self.std is not None:
             images = images / self.std
         # Autocast's cache would keep serving the weights from before an update.
-        with torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+        with (
+            torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False),
+            KeepBatchDimension() if self.squeezes else nullcontext(),
+        ):
             logits = self.model(images.contiguous(memory_format=self.layout))
         return at_least_float32(logits)
+
+    @torch.no_grad()
+    def _predicts(self, image: Tensor) -> bool:
+        try:
+            return self.eagerly(image).shape[:-1] == (1,)
+        except (RuntimeError, ValueError, IndexError):
+            return False
 
     def _choose_layout(self, images: Tensor) -> dict[str, torch.Size]:
         self.channels_last = True
@@ -132,7 +189,7 @@ class Network(nn.Module):
         hooks = [layer.register_forward_hook(record) for layer in names]
         try:
             with torch.no_grad():
-                self._run(images)
+                self.eagerly(images)
         finally:
             for hook in hooks:
                 hook.remove()
@@ -146,6 +203,6 @@ def _redo_in_float32(head: nn.Linear, inputs: tuple[Tensor], output: Tensor) -> 
 
 
 @cache
-def _compiled_run(device_type: str) -> Callable[[Network, Tensor], Tensor]:
+def _compiled(device_type: str) -> Callable[[Network, Tensor], Tensor]:
     mode = "reduce-overhead" if device_type == "cuda" else "default"
-    return torch.compile(Network._run, mode=mode, dynamic=False)
+    return torch.compile(Network.eagerly, mode=mode, dynamic=False)

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from lttta.errors import InputError
+from lttta.errors import InputError, worded
 
 
 @dataclass
@@ -17,10 +17,13 @@ class Source:
 
     Attributes:
         input_size: The side of the square that the model takes; None for the images' own size.
-        crop_fraction: The share of the shorter side that the centre crop keeps.
+        crop: How an image of another shape is fitted: "center" cuts off its ends, "squash" changes
+            its aspect, and "border" pads it.
+        crop_fraction: The share of each side of the fitted image that is then kept.
         interpolation: How images are resized: "bilinear" or "bicubic".
         class_names: One name per class, where known. Synonyms are separated by commas.
         wnids: One WordNet id per class, where known.
+        weights_note: Which set of weights was taken, if their file held several.
     """
 
     model: nn.Module
@@ -32,6 +35,8 @@ class Source:
     interpolation: str = "bilinear"
     class_names: Sequence[str] | None = None
     wnids: Sequence[str] | None = None
+    crop: str = "center"
+    weights_note: str | None = None
 
     @cached_property
     def weights_hash(self) -> str:
@@ -46,7 +51,10 @@ class Source:
         except (RuntimeError, AssertionError, ValueError) as error:
             raise InputError(
                 f"{self.name} cannot take RGB images of {image_size[0]}x{image_size[1]}: {error}. "
-                "Give the size that it was trained on with --model.input_size."
+                + worded(
+                    "Give the size that it was trained on with --model.input_size.",
+                    "Resize them to the size that it was trained on.",
+                )
             ) from error
         if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2:
             raise InputError(

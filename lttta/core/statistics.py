@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.core.parallel import Processes
-from lttta.errors import InputError
+from lttta.errors import InputError, option
 
 
 class StreamNorm(nn.Module):
@@ -54,6 +54,9 @@ NORM_LAYERS = (StreamNorm, _BatchNorm, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 class Statistics(ABC):
     """A choice of statistics. With none, BatchNorm keeps the source's."""
 
+    # Whether a prediction is sound only in a large batch of mixed classes.
+    needs_mixed_batches = False
+
     @abstractmethod
     def convert(self, norm: _BatchNorm, processes: Processes) -> StreamNorm:
         """The layer that replaces one BatchNorm."""
@@ -67,7 +70,7 @@ class Statistics(ABC):
                 raise InputError(
                     f"{name} is a {type(layer).__name__} with a forward of its own, so its "
                     "statistics cannot be replaced. Use torch's BatchNorm there, or keep the "
-                    "source's statistics with --model.statistics null."
+                    f"source's statistics with {option('model.statistics', None)}."
                 )
             if layer not in converted:
                 converted[layer] = self.convert(layer, processes)

@@ -5,8 +5,8 @@ from typing import Literal
 
 from torch import nn
 
-from lttta.errors import InputError
-from lttta.norms import NORM_LAYERS
+from lttta.core.statistics import NORM_LAYERS
+from lttta.errors import InputError, option
 
 Trainable = Literal["nothing", "norms", "adapters", "adapters_only", "everything"]
 
@@ -17,8 +17,8 @@ def choose(model: nn.Module, added: set[str], trainable: Trainable, freeze_top: 
         return []
     if trainable.startswith("adapters") and not added:
         raise InputError(
-            f"--model.trainable {trainable} needs adapters. Add --model.adapters Feather, or "
-            "choose --model.trainable norms."
+            f"{option('model.trainable', trainable)} needs adapters. Add "
+            f"{option('model.adapters', 'Feather')}, or train only the norms."
         )
     names = [name for name, _ in model.named_parameters()]
     norms = {
@@ -38,7 +38,7 @@ def choose(model: nn.Module, added: set[str], trainable: Trainable, freeze_top: 
     if not chosen:
         raise InputError(
             "This model has no BatchNorm, GroupNorm or LayerNorm parameters for the method to "
-            "train. Use a method with adapters, such as --method feather or feather_tent."
+            f"train. Use a method with adapters, such as {option('method', 'feather')}."
         )
     return chosen
 

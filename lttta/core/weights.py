@@ -3,6 +3,7 @@
 An update, a moving average or a restoration is then one operation, however many tensors there are.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -11,8 +12,18 @@ import torch
 from torch import Tensor, nn
 
 from lttta.core.network import Network
+from lttta.errors import InputError, option
 
 OptimizerFactory = Callable[[Iterable], torch.optim.Optimizer]
+# What autograd says of a model that was written for inference only. It has no types for these.
+_NOT_DIFFERENTIABLE = re.compile(
+    "does not require grad|modified by an inplace operation|derivative for .* is not implemented"
+    "|must implement either the backward|no autograd formula"
+)
+
+
+class NoBackwardPass(InputError):
+    """The model cannot be differentiated."""
 
 
 class Weights:
@@ -38,6 +49,9 @@ class Weights:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    def moved(self) -> bool:
+        return not torch.equal(self.values, self.start)
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector, shaped and named like the parameters."""
@@ -74,7 +88,15 @@ class Weights:
         if not isinstance(loss.grad_fn, _KnownGradient._backward_cls):
             self._network.passes["backwards"] += 1
         parameters = list(self.parameters.values())
-        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        try:
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        except RuntimeError as error:
+            if not (cause := _NOT_DIFFERENTIABLE.search(str(error))):
+                raise
+            raise NoBackwardPass(
+                f"The loss has no backward pass (autograd says: {cause[0]}). Take no_grad and "
+                f"in-place changes out of the model's forward, or use {option('method', 'auto')}."
+            ) from error
         torch._foreach_copy_(self._gradient_views, gradients)
         processes = self._network.processes
         if processes.size > 1:

@@ -9,12 +9,14 @@ from lttta.core.source import Source
 from lttta.data import digits
 from lttta.data.catalog import Catalog, fixed_shuffle
 from lttta.data.classes import Classes, imagenet_wnids, robustbench_file
-from lttta.data.images import Geometry, Unreadable, read_size
-from lttta.data.listing import label_folders, list_images, natural_key
-from lttta.data.manifest import read_text
+from lttta.data.geometry import Geometry
+from lttta.data.images import Unreadable, read_size
+from lttta.data.listing import label_folders, list_images
 from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS
 from lttta.data.pools import ArrayPool, FilePool, Names, Pool
+from lttta.data.sorting import natural_key
 from lttta.errors import InputError
+from lttta.files import read_text
 
 FOLDERS = {
     "cifar10c": ("CIFAR-10-C",),

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lttta.data.images import Geometry
+from lttta.data.classes import Reading
+from lttta.data.geometry import Geometry
 from lttta.data.pools import Pool
 
 CLEAN = "clean"
@@ -21,6 +22,9 @@ class Catalog(ABC):
         domains: The default sequence of domains.
         graded: Whether the domains come in severities.
         notes: What the user should know, such as how folders were mapped to classes.
+        readings: Other ways in which the labels could have been meant.
+        all_square: Whether the images, as far as they were looked at, are square.
+        links: How many links were left out because they lead to images that are listed anyway.
     """
 
     title: str
@@ -29,6 +33,9 @@ class Catalog(ABC):
     geometry: Geometry
     graded: bool = True
     notes: Sequence[str] = ()
+    readings: Sequence[Reading] = ()
+    all_square = True
+    links = 0
 
     def choices(self) -> list[str]:
         """Every domain that may be asked for."""

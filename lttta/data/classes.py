@@ -4,17 +4,41 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from lttta.core.source import Source
+from lttta.data.sorting import natural_key
 from lttta.errors import InputError, suggest
 
-ClassMapping = Literal["name", "index", "sorted"]
+ClassMapping = Literal["name", "index", "sorted", "caseless", "natural", "listed"]
+# The usual orders of a model's classes: in words, and as a key to sort by.
+ORDERS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "sorted": ("sorted as text, as by torchvision (Z before a, 10 before 2)", str),
+    "caseless": ("sorted as text, whatever their case (a before Z)", str.casefold),
+    "natural": ("in natural order (2 before 10, a before Z)", natural_key),
+    "listed": ("in the order in which the manifest first lists them", lambda name: 0),
+}
+
+
+class Reading(NamedTuple):
+    """Another way to number the labels: each one's class then, and what to tell the user."""
+
+    classes: dict[int, int]
+    message: str
+
+
+@dataclass
+class Match:
+    """Each name's class, the rule in words, and the other readings that would be usual."""
+
+    index: dict[str, int]
+    rule: str
+    readings: Sequence[Reading] = ()
 
 
 def robustbench_file(name: str) -> Path:
@@ -41,8 +65,8 @@ class Classes:
 
     def match(
         self, names: Collection[str], empty: Collection[str] = (), folders: bool = True
-    ) -> tuple[dict[str, int], str]:
-        """Each name's class, and the rule in words.
+    ) -> Match:
+        """Give each name its class.
 
         Args:
             names: The labels that have images.
@@ -50,8 +74,8 @@ class Classes:
             folders: Whether the names are those of folders, which torchvision would sort as text.
         """
         known = self._known(names)
-        if self.rule == "sorted":
-            return self._sorted(names, empty)
+        if self.rule in ORDERS:
+            return self._in_order(names, empty, folders)
         indices = {name: int(name) for name in names if self._is_index(name)}
         all_indices = len(indices) == len(names)
         if self.rule == "index" or not self.rule and all_indices:
@@ -62,20 +86,20 @@ class Classes:
                 )
             if not self.rule:
                 self._refuse_other_readings(indices, known, folders)
-            return indices, "by index"
+            return Match(indices, "by index", _renumberings(indices))
         if known or self.rule == "name":
             # Numbers are names or indices throughout, never some of each.
             if self.rule or any(normal(name) in known for name in indices):
                 indices = {}
             found = {n: indices[n] if n in indices else self._by_name(n, known) for n in names}
-            return found, "by name"
+            return Match(found, "by name")
         if all(name.isdecimal() for name in names) and sorted(names) != sorted(names, key=int):
             raise InputError(
                 f"The labels are numbers, but not {self.source.name}'s class indices, 0 to "
                 f"{self.count - 1}. Renumber them, or give --data.class_mapping sorted if the "
-                "model was trained on them sorted as text (1, 10, 2...)."
+                "model was trained on them sorted as text (1, 10, 2...), or natural (1, 2, 10...)."
             )
-        return self._sorted(names, empty)
+        return self._in_order(names, empty, folders)
 
     def _is_index(self, name: str) -> bool:
         return name.isdecimal() and len(name) < 20 and int(name) < self.count
@@ -130,8 +154,12 @@ class Classes:
             f"--data.class_mapping index or --data.class_mapping {other}."
         )
 
-    def _sorted(self, names: Collection[str], empty: Collection[str]) -> tuple[dict[str, int], str]:
-        ordered = sorted(names if len(names) == self.count else {*names, *empty})
+    def _in_order(self, names: Collection[str], empty: Collection[str], folders: bool) -> Match:
+        given = [*names] if len(names) == self.count else [*dict.fromkeys([*names, *empty])]
+        given = sorted(given) if folders else given
+        orders = {rule: sorted(given, key=key) for rule, (_, key) in ORDERS.items()}
+        rule = self.rule or "sorted"
+        ordered = orders[rule]
         spellings: dict[str, str] = {}
         for name in ordered:
             if (first := spellings.setdefault(normal(name), name)) != name and not self.rule:
@@ -146,7 +174,27 @@ class Classes:
                 f"{self.count}, so they cannot be matched in sorted order. Name each by its class "
                 f"index, 0 to {self.count - 1}, or choose a model trained on these classes."
             )
-        return {name: index for index, name in enumerate(ordered)}, "in sorted order"
+        index = {name: place for place, name in enumerate(ordered)}
+        readings = [
+            Reading(
+                {index[name]: place for place, name in enumerate(order)},
+                f"The labels were matched to the model's classes in {rule} order, but it seems to "
+                f"have them {ORDERS[other][0]}. Give --data.class_mapping {other}.",
+            )
+            for other, order in orders.items()
+            if order != ordered
+        ]
+        return Match(index, f"in {rule} order", readings)
+
+
+def _renumberings(indices: dict[str, int]) -> list[Reading]:
+    return [
+        Reading({index: index + step for index in indices.values()}, message)
+        for step, message in (
+            (-1, "The labels seem to count from 1, not from 0. Subtract 1 from every label."),
+            (1, "The labels seem to lie 1 below the model's classes. Add 1 to every label."),
+        )
+    ]
 
 
 def normal(name: str) -> str:

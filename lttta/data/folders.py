@@ -1,25 +1,24 @@
 """The user's own images: a folder, labelled or not, or a manifest, and corruptions made of them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from lttta.core.source import Source
 from lttta.data.catalog import CLEAN, Catalog
-from lttta.data.classes import Classes, ClassMapping
+from lttta.data.classes import Classes, ClassMapping, Match
 from lttta.data.corruptions import CORRUPTIONS, CorruptedPool
-from lttta.data.images import Geometry, Unreadable, read_size
+from lttta.data.geometry import Geometry
 from lttta.data.listing import Layout, label_folders, list_images
 from lttta.data.manifest import read_manifest
 from lttta.data.pools import FilePool, Names, Pool, writable
+from lttta.data.survey import choose_bit_depth, count_sizes
 from lttta.errors import InputError, suggest
 
 ALL = "all"  # The one domain of data that names none.
 LARGEST_OWN_SIDE = 1024
-SIZE_SAMPLE = 64
 
 
 class Folder(Catalog):
@@ -35,6 +34,7 @@ class Folder(Catalog):
         resize: bool,
         layout: Layout | None,
         class_mapping: ClassMapping | None,
+        bit_depth: int | None,
     ) -> None:
         for name in corruptions:
             if name not in (choices := [*CORRUPTIONS, CLEAN]):
@@ -47,6 +47,7 @@ class Folder(Catalog):
         self.graded = bool(corruptions)
         self._source, self._labelled, self._resize = source, labelled, resize
         self._clean_root, self._class_mapping = clean_root, class_mapping
+        self._bit_depth = bit_depth
         self._pools = self._from_manifest(root) if root.is_file() else self._from_tree(root, layout)
         self.domains = corruptions or list(self._pools)
         if corruptions and len(self._pools) > 1:
@@ -72,18 +73,21 @@ class Folder(Catalog):
         labels = np.full(len(listing.names), -1)
         if self._labelled:
             _, labels, _ = label_folders(listing, self._classes, "class")
-        return FilePool(listing.root, listing.names, labels, self.geometry)
+        return self._pool(listing.root, listing.names, labels)
 
     def _from_tree(self, root: Path, layout: Layout | None) -> dict[str, FilePool]:
         listing = list_images(root)
         names = listing.names
         self._fit_model(root, names)
         if listing.ignored:
-            self.notes = [f"Ignored files that are not images: {listing.ignored:,}"]
+            self.notes = [*self.notes, f"Ignored files that are not images: {listing.ignored:,}"]
+        if listing.links:
+            self.links = listing.links
+            self.notes = [*self.notes, f"Ignored links to what is listed anyway: {self.links:,}"]
         if not self._labelled:
-            return {ALL: FilePool(root, names, np.full(len(names), -1), self.geometry)}
-        layout, labels, rule = label_folders(listing, self._classes, layout)
-        self._note_classes(labels, rule)
+            return {ALL: self._pool(root, names, np.full(len(names), -1))}
+        layout, labels, match = label_folders(listing, self._classes, layout)
+        self._note_classes(labels, match)
         domains = (ALL if layout == "class" else name.partition("/")[0] for name in names)
         return self._split(root, names, labels, domains)
 
@@ -94,9 +98,9 @@ class Folder(Catalog):
         labels = np.full(len(names), -1)
         if self._labelled:
             found = dict.fromkeys(entry.label for entry in entries)
-            index, rule = self._classes.match(found, folders=False)
-            labels = np.array([index[entry.label] for entry in entries], np.int64)
-            self._note_classes(labels, rule)
+            match = self._classes.match(found, folders=False)
+            labels = np.array([match.index[entry.label] for entry in entries], np.int64)
+            self._note_classes(labels, match)
         return self._split(path.parent, names, labels, (entry.domain or ALL for entry in entries))
 
     def _split(
@@ -106,16 +110,23 @@ class Folder(Catalog):
         for row, domain in enumerate(domains):
             members[writable(domain)].append(row)
         return {
-            domain: FilePool(root, Names(names[row] for row in rows), labels[rows], self.geometry)
+            domain: self._pool(root, Names(names[row] for row in rows), labels[rows])
             for domain, rows in members.items()
         }
 
-    def _note_classes(self, labels: np.ndarray, rule: str) -> None:
+    def _pool(self, root: Path, names: Names, labels: np.ndarray) -> FilePool:
+        return FilePool(root, names, labels, self.geometry, bit_depth=self._bit_depth)
+
+    def _note_classes(self, labels: np.ndarray, match: Match) -> None:
+        self.readings = match.readings
         share = f"{len(np.unique(labels)):,} of the model's {self._classes.count:,}"
-        self.notes = [*self.notes, f"Classes: {share}, matched {rule}"]
+        self.notes = [*self.notes, f"Classes: {share}, matched {match.rule}"]
 
     def _fit_model(self, root: Path, names: Names) -> None:
-        height, width = _commonest_size(root, names)
+        sizes = count_sizes(root, names)
+        height, width = sizes.most_common(1)[0][0]
+        self.all_square = all(high == wide for high, wide in sizes)
+        self._bit_depth = choose_bit_depth(root, names, self._bit_depth)
         if self._source.input_size is not None:
             self.geometry = Geometry.of(self._source, self._resize)
         elif height * width > LARGEST_OWN_SIDE**2:
@@ -126,24 +137,9 @@ class Folder(Catalog):
             )
         else:
             self.geometry = Geometry((height, width), interpolation=self._source.interpolation)
+            self.notes = [
+                "That is the images' own size. If the model was trained on another, give it with "
+                "--model.input_size."
+            ]
         count = self._source.count_classes(self.geometry.size)
         self._classes = Classes(self._source, count, self._class_mapping)
-
-
-def _commonest_size(root: Path, names: Names) -> tuple[int, int]:
-    """Among an even sample of the files, or else of the first file that can be read."""
-    sample = range(0, len(names), -(-len(names) // SIZE_SAMPLE))
-    sizes: Counter[tuple[int, int]] = Counter()
-    for tried, row in enumerate(chain(sample, range(len(names)))):
-        if sizes and tried >= len(sample):
-            break
-        try:
-            sizes[read_size(root / names[row])] += 1
-        except Unreadable as error:
-            reason = f"{names[row]}: {error}"
-    if not sizes:
-        raise InputError(
-            f"None of the {len(names):,} images in {root} can be read ({reason}). Convert them to "
-            "JPEG or PNG."
-        )
-    return sizes.most_common(1)[0][0]

@@ -1,8 +1,6 @@
 """Finding the images in a folder, and the labels and domains that its subfolders stand for."""
 
 import os
-import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from lttta.data.classes import Classes
+from lttta.data.classes import Classes, Match
 from lttta.data.images import Unreadable, read_size
 from lttta.data.pools import Names
+from lttta.data.sorting import natural_key
 from lttta.errors import InputError
 
 Layout = Literal["class", "domain/class"]
@@ -32,26 +31,21 @@ class Listing:
         names: The images' paths under `root`, in natural order.
         empty: The folders that hold nothing.
         ignored: How many visible files are not images.
+        links: How many links lead to a file or folder that is listed under another name.
     """
 
     root: Path
     names: Names = field(default_factory=lambda: Names(()))
     empty: list[str] = field(default_factory=list)
     ignored: int = 0
-
-
-def natural_key(name: str) -> str:
-    """Sorts img2 before IMG10, and otherwise alike on every system."""
-    stem, suffix = os.path.splitext(unicodedata.normalize("NFKD", name).casefold())
-    numbered = re.sub(r"0*([0-9]+)", lambda number: f"0{chr(len(number[1]))}{number[1]}", stem)
-    return f"{numbered}\0{suffix}\0{name}"
+    links: int = 0
 
 
 def list_images(root: Path) -> Listing:
-    """Every image under `root`, at any depth, but for hidden ones."""
+    """Every image under `root`, at any depth and once, but for hidden ones."""
     listing = Listing(root)
     try:
-        listing.names = Names(_walk(listing, "", ()))
+        listing.names = Names(_walk(listing, "", {os.path.realpath(root)}))
     except OSError as error:
         raise InputError(
             f"Cannot list {error.filename}: {error.strerror}. Give a folder of images that you "
@@ -65,21 +59,25 @@ def list_images(root: Path) -> Listing:
     return listing
 
 
-def _walk(listing: Listing, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+def _walk(listing: Listing, prefix: str, trees: set[str]) -> Iterator[str]:
+    """`trees` holds the real paths of the root, and of the folders that links have led to."""
     folder = os.path.join(listing.root, prefix)
-    real = os.path.realpath(folder)
-    if real in ancestors:  # A link back up.
-        return
-    names = [n for n in os.listdir(folder) if n[0] != "." and n.lower() not in SYSTEM_NAMES]
+    names = [name for name in os.listdir(folder) if _visible(name)]
     if not names:
         listing.empty.append(prefix.rstrip("/"))
     names.sort(key=natural_key)
     for name in names:
         path = folder + name
+        link = os.path.islink(path) and os.path.exists(path)
+        if link and _listed_anyway(Path(os.path.realpath(path)), trees):
+            listing.links += 1
+            continue
         if os.path.isfile(path):
             is_image = name.lower().endswith(SUFFIXES) or _opens(path)
         elif os.path.isdir(path):
-            yield from _walk(listing, f"{prefix}{name}/", (*ancestors, real))
+            if (real := os.path.realpath(path)) not in trees:
+                trees.update([real] if link else [])
+                yield from _walk(listing, f"{prefix}{name}/", trees)
             continue
         else:  # A broken link is reported with the unreadable; a pipe would block.
             is_image = name.lower().endswith(SUFFIXES) and not os.path.exists(path)
@@ -87,6 +85,19 @@ def _walk(listing: Listing, prefix: str, ancestors: tuple[str, ...]) -> Iterator
             yield prefix + name
         else:
             listing.ignored += 1
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in SYSTEM_NAMES
+
+
+def _listed_anyway(target: Path, trees: set[str]) -> bool:
+    for path in (target, *target.parents):
+        if str(path) in trees:
+            return True
+        if not _visible(path.name):
+            break
+    return False
 
 
 def _opens(path: str) -> bool:
@@ -99,11 +110,11 @@ def _opens(path: str) -> bool:
 
 def label_folders(
     listing: Listing, classes: Classes, layout: Layout | None
-) -> tuple[Layout, np.ndarray, str]:
-    """The layout, each image's label, and in words how folders were matched to classes."""
+) -> tuple[Layout, np.ndarray, Match]:
+    """The layout, each image's label, and how folders were matched to classes."""
     folders = {name.rpartition("/")[0] for name in listing.names}
 
-    def match(layout: Layout) -> tuple[dict[str, int], str]:
+    def match(layout: Layout) -> Match:
         depth = layout.count("/")
         names = {f.split("/")[depth] for f in folders if f and f.count("/") >= depth}
         empty = {f.split("/")[depth] for f in listing.empty if f.count("/") == depth}
@@ -135,6 +146,6 @@ def label_folders(
         layout = fitting[0] if fitting else "domain/class" if deep else "class"
     layout = layout or "class"
     refuse_strays(layout)
-    index, rule = match(layout)
-    depth = layout.count("/")
-    return layout, np.fromiter((index[n.split("/")[depth]] for n in listing.names), np.int64), rule
+    found, depth = match(layout), layout.count("/")
+    labels = (found.index[name.split("/")[depth]] for name in listing.names)
+    return layout, np.fromiter(labels, np.int64), found

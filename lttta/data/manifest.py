@@ -10,10 +10,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
 from lttta.data.classes import normal
 from lttta.errors import InputError
+from lttta.files import read_text
 
 COLUMNS = {
     "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
@@ -27,19 +26,6 @@ class Entry(NamedTuple):
     path: str
     label: str
     domain: str
-
-
-def read_text(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if text is None:
-        raise InputError(
-            f"{path} is not a text file. Give a list in UTF-8 or, for images, their folder."
-        )
-    return str(text).lstrip("\ufeff")
 
 
 def read_manifest(path: Path, labelled: bool) -> Iterator[Entry]:

@@ -71,6 +71,16 @@ class Plan:
         finished = segments[cut][is_last[cut]].tolist()
         return Step(segments[cut], positions[cut], first == 0, finished)
 
+    def smallest_batch(self) -> int:
+        sizes = (sum(len(self.labels[i]) for i in block) for block in self._blocks)
+        return min(size % self.batch_size or self.batch_size for size in sizes)
+
+    def block_of(self, index: int) -> range:
+        """The batches of the block that holds that batch."""
+        repeat, within = divmod(index, self._starts[-1])
+        block, offset = bisect_right(self._starts, within) - 1, repeat * self._starts[-1]
+        return range(offset + self._starts[block], offset + self._starts[block + 1])
+
     def digest(self) -> str:
         """SHA-256 of every batch's segments and positions."""
         digest = hashlib.sha256(str(self._starts).encode() + str(self.batch_size).encode())

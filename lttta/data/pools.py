@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lttta.data.images import Geometry, Unreadable, read_image
+from lttta.data.geometry import Geometry
+from lttta.data.images import Unreadable, read_image
 
 
 def writable(name: str) -> str:
@@ -67,19 +68,27 @@ class FilePool(Pool):
     decodes = True
 
     def __init__(
-        self, root: Path, names: Names, labels: np.ndarray, geometry: Geometry, prefix: str = ""
+        self,
+        root: Path,
+        names: Names,
+        labels: np.ndarray,
+        geometry: Geometry,
+        prefix: str = "",
+        bit_depth: int | None = None,
     ) -> None:
         self.root = root
         self.names = names
         self.labels = labels
         self.geometry = geometry
         self.prefix = prefix
+        self.bit_depth = bit_depth
 
     def read(self, rows: list[int]) -> list[np.ndarray | Unreadable]:
         pixels: list[np.ndarray | Unreadable] = []
         for row in rows:
             try:
-                pixels.append(np.asarray(self.geometry(read_image(Path(self.file(row))))))
+                image = read_image(Path(self.file(row)), self.bit_depth)
+                pixels.append(np.asarray(self.geometry(image)))
             except Unreadable as reason:
                 pixels.append(Unreadable(str(reason)))  # Its traceback would keep the image alive.
         return pixels

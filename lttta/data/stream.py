@@ -1,7 +1,6 @@
 """The DataModule: from the --data.* flags to a checked plan, and its batches."""
 
 import hashlib
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -19,12 +18,13 @@ from lttta.data.listing import Layout
 from lttta.data.loader import Batches, Loader
 from lttta.data.plan import Plan, SampleOrder
 from lttta.data.visits import choose_domains, make_visits
-from lttta.errors import InputError, suggest
+from lttta.errors import InputError, printable, suggest
 
 Benchmark = Literal["cifar10c", "cifar100c", "imagenetc", "imagenet3dcc", "digits"]
 MOST_WORKERS = 12
 FEWEST_IMAGES_FOR_WORKERS = 512
 MOST_SEGMENTS = 1_000_000
+HASHED = ("size", "crop_fraction", "interpolation", "always")
 
 
 class StreamData(LightningDataModule):
@@ -50,6 +50,7 @@ class StreamData(LightningDataModule):
         resize: Resize and crop even the images that have the model's size, as the papers do.
         layout: Of your labelled folder. Needed only where both fit.
         class_mapping: How your labels map to the model's classes. Needed only where two rules fit.
+        bit_depth: The bits that your images of over 8 bits really use, such as 12.
         workers: Processes that decode images. By default as suits the machine and the stream.
     """
 
@@ -74,6 +75,7 @@ class StreamData(LightningDataModule):
         layout: Layout | None = None,
         class_mapping: ClassMapping | None = None,
         workers: int | None = None,
+        bit_depth: int | None = None,
     ) -> None:
         super().__init__()
         if batch_size is None:
@@ -84,7 +86,7 @@ class StreamData(LightningDataModule):
         self.samples_per_domain, self.skip, self.batch_size = samples_per_domain, skip, batch_size
         self.sample_order, self.concentration = sample_order, concentration
         self.image_list, self.resize, self.workers = image_list, resize, workers
-        self.layout, self.class_mapping = layout, class_mapping
+        self.layout, self.class_mapping, self.bit_depth = layout, class_mapping, bit_depth
         self.start = 0
         self._opened: tuple[Source, bool] | None = None
 
@@ -93,13 +95,14 @@ class StreamData(LightningDataModule):
         if not self._opened or self._opened[0] is not source or self._opened[1] != labelled:
             self._find_images(source, labelled)
             self._opened = source, labelled
-        labels = [visit.labels for visit in self._visits]
-        self._plan = Plan(
+        labels = [visit.labels for visit in self.visits]
+        self.plan = Plan(
             labels, self.batch_size, self._sample_order, self.repeats, self.concentration, seed
         )
-        self.segments = [Segment(v.name, v.severity, len(v.rows)) for v in self._visits]
+        self.stream = Batches(self.plan, self.visits, self.image_size)
+        self.segments = [Segment(v.name, v.severity, len(v.rows)) for v in self.visits]
         self.segments *= self.repeats
-        self.batches, self.images = len(self._plan), self._plan.images
+        self.batches, self.images = len(self.plan), self.plan.images
 
     def _find_images(self, source: Source, labelled: bool) -> None:
         self._check_flags()
@@ -109,7 +112,7 @@ class StreamData(LightningDataModule):
             raise InputError(
                 f"--data.sample_order {self._sample_order} needs labels. Use stored or shuffled."
             )
-        catalog = self._catalog = self._open_catalog(source, labelled)
+        catalog = self.catalog = self._open_catalog(source, labelled)
         self.image_size = catalog.geometry.size
         if self.gradual and not catalog.graded:
             raise InputError("--data.gradual needs severities. Add --data.corruptions, or drop it.")
@@ -118,10 +121,10 @@ class StreamData(LightningDataModule):
         severities = [*range(1, peak), *range(peak, 0, -1)] if self.gradual else [peak]
         # The first images of class folders would all be of one class.
         spread = own and self._sample_order != "stored"
-        self._visits = make_visits(
+        self.visits = make_visits(
             catalog, self._domains, severities, self.skip, self.samples_per_domain, spread
         )
-        if len(self._visits) * self.repeats > MOST_SEGMENTS:
+        if len(self.visits) * self.repeats > MOST_SEGMENTS:
             raise InputError(
                 f"A stream has at most {MOST_SEGMENTS:,} domains. Lower --data.repeats."
             )
@@ -144,7 +147,7 @@ class StreamData(LightningDataModule):
                 raise InputError(
                     f"There is no {flag} {value!r}. {suggest(value, get_args(options))}"
                 )
-        for flag, low, high in (("severity", 1, 5), ("order", 0, 9)):
+        for flag, low, high in (("severity", 1, 5), ("order", 0, 9), ("bit_depth", 1, 32)):
             if (value := getattr(self, flag)) is not None and not low <= value <= high:
                 raise InputError(f"--data.{flag} is {value}. Choose from {low} to {high}.")
         least = {"repeats": 1, "samples_per_domain": 1, "batch_size": 1, "skip": 0, "workers": 0}
@@ -160,6 +163,7 @@ class StreamData(LightningDataModule):
             ("image_list", imagenet, "ImageNet-C and ImageNet-3DCC"),
             ("order", (*imagenet, "cifar10c", "cifar100c"), "the four published benchmarks"),
             ("corruptions", own, "your own images, with configs/folder.yaml"),
+            ("bit_depth", own, "your own images, with configs/folder.yaml"),
             ("layout", own, "your own images, with configs/folder.yaml"),
             ("class_mapping", own, "your own images, with configs/folder.yaml"),
         ):
@@ -171,7 +175,7 @@ class StreamData(LightningDataModule):
         clean = Path(self.clean_root).expanduser() if self.clean_root else None
         if self.benchmark is None:
             options = self.corruptions or [], self.resize, self.layout, self.class_mapping
-            return Folder(root, clean, source, labelled, *options)
+            return Folder(root, clean, source, labelled, *options, self.bit_depth)
         if self.benchmark == "digits":
             return Digits(source)
         if self.benchmark in ("cifar10c", "cifar100c"):
@@ -181,7 +185,7 @@ class StreamData(LightningDataModule):
 
     def describe(self) -> str:
         """The plan, for people. It holds the user's own text, so print it without markup."""
-        catalog, names = self._catalog, self._domains
+        catalog, names = self.catalog, self._domains
         kind = {
             "stand-in": " (a stand-in, not the benchmark)",
             "generated": " (generated corruptions)",
@@ -201,17 +205,16 @@ class StreamData(LightningDataModule):
             f"order: {order}" + (f"; {self.skip:,} of each domain left out" if self.skip else ""),
             f"Size: {catalog.geometry}",
         ]
-        return "\n".join(
-            "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
-            for line in (*lines, *catalog.notes)
-        )
+        return "\n".join(printable(line) for line in (*lines, *catalog.notes))
 
     def protocol(self) -> dict[str, Any]:
         """All about the data that decides whether two runs compare. It holds no paths."""
-        catalog, geometry = self._catalog, self._catalog.geometry
-        digests = [visit.digest for visit in self._visits]
-        exact = f"{digests} {self._plan.digest()} {asdict(geometry)}"
-        counts = {len(visit.rows) for visit in self._visits}
+        catalog, geometry = self.catalog, self.catalog.geometry
+        digests = [visit.digest for visit in self.visits]
+        # The crop stands apart, so that the hash is what earlier releases made.
+        resizing = {key: getattr(geometry, key) for key in HASHED}
+        exact = f"{digests} {self.plan.digest()} {resizing}"
+        counts = {len(visit.rows) for visit in self.visits}
         image_list = None
         if isinstance(catalog, ImageNet):
             image_list = "robustbench" if catalog.published_list else "custom"
@@ -231,6 +234,8 @@ class StreamData(LightningDataModule):
             "image_list": image_list,
             "resize": self.resize,
             "image_size": list(geometry.size),
+            "bit_depth": self.bit_depth,
+            "crop": "center" if catalog.all_square else geometry.crop,
             "crop_fraction": geometry.crop_fraction,
             "interpolation": geometry.interpolation,
             "images_hash": hashlib.sha256("".join(sorted(set(digests))).encode()).hexdigest(),
@@ -243,12 +248,12 @@ class StreamData(LightningDataModule):
             raise RuntimeError("Call StreamData.open(source, seed) before asking for batches.")
         trainer, workers = self.trainer, self.workers
         if workers is None:
-            slow = any(visit.pool.decodes for visit in self._visits)
+            slow = any(visit.pool.decodes for visit in self.visits)
             free = suggested_max_num_workers(trainer.num_devices if trainer else 1)
             worth_it = slow and self.images >= FEWEST_IMAGES_FOR_WORKERS
             workers = min(free, MOST_WORKERS) if worth_it else 0
         cuda = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
-        return Loader(Batches(self._plan, self._visits, self.image_size), self.start, workers, cuda)
+        return Loader(self.stream, self.start, workers, cuda)
 
     def predict_dataloader(self) -> Loader:
         return self.test_dataloader()

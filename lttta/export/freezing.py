@@ -1,8 +1,8 @@
 """From an adapted network to a fixed one, whose output does not depend on batch mates."""
 
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,8 @@ from torch.nn import functional as F
 from lttta.adapters.ecotta import MetaNetwork
 from lttta.adapters.layers import DENSE_UP_TO, ConvAdapter, LowRankAdapter, attach, run_adapter
 from lttta.core.network import Network
-from lttta.errors import InputError
+from lttta.core.squeezing import KeepBatchDimension
 from lttta.norms import StreamNorm
-from lttta.norms.batch import BatchNorm
 from lttta.norms.instance_aware import InstanceAwareNorm
 
 
@@ -25,12 +24,13 @@ class Served(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.model = network.model
+        self.model, self.squeezes = network.model, network.squeezes
         self.register_buffer("mean", torch.zeros(()) if network.mean is None else network.mean)
         self.register_buffer("std", torch.ones(()) if network.std is None else network.std)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.model((images - self.mean) / self.std)
+        with KeepBatchDimension() if self.squeezes else nullcontext():
+            return self.model((images - self.mean) / self.std)
 
     @property
     def plain(self) -> bool:
@@ -56,13 +56,17 @@ def follows_the_stream(network: Network) -> dict[str, StreamNorm]:
 
 
 @torch.no_grad()
-def freeze(network: Network, images: Tensor | None) -> tuple[Served, int, int]:
-    """Take over a network, and count the adapters that were folded and those that were kept.
+def freeze(
+    network: Network, images: Tensor | None = None, shares: Mapping[str, float] | None = None
+) -> tuple[Served, int, int]:
+    """A fixed copy of a network, with the counts of adapters that were folded and that were kept.
 
-    On `images`, taken as one batch, the result gives the logits that the network gives.
+    Each norm in `shares` takes that share of its statistics from `images`, as one batch, and the
+    rest from the source. With shares of 1, the copy gives the network's logits on those images.
     """
-    if images is not None:
-        _fix_statistics(network, images)
+    network = network.twin()
+    if shares and images is not None:
+        _fix_statistics(network, images, shares)
     hosts = [layer for layer in network.modules() if run_adapter in layer._forward_hooks.values()]
     folded = sum(_fold(host) for host in hosts)
     kept = len(hosts) - folded + sum(isinstance(m, MetaNetwork) for m in network.modules())
@@ -72,41 +76,24 @@ def freeze(network: Network, images: Tensor | None) -> tuple[Served, int, int]:
     return Served(network).requires_grad_(False).eval(), folded, kept
 
 
-def _fix_statistics(network: Network, images: Tensor) -> None:
-    norms = follows_the_stream(network)
-    used: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+def _fix_statistics(network: Network, images: Tensor, shares: Mapping[str, float]) -> None:
+    def calibrate(share: float, norm: FixedNorm, inputs: tuple[Tensor]) -> None:
+        mean, variance, _ = norm.processes.moments(inputs[0])
+        if norm.running_mean is not None:
+            mean = norm.running_mean.lerp(mean, share)
+            variance = norm.running_var.lerp(variance, share)
+        norm.running_mean, norm.running_var = mean, variance
 
-    def from_batch(norm: BatchNorm, inputs: tuple[Tensor]) -> None:
-        mean, variance, count = norm.processes.moments(inputs[0])
-        used[norm] = (mean, variance) if count > 1 else (norm.running_mean, norm.running_var)
-
-    def from_call(norm: StreamNorm, features: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        used[norm] = mean, variance
-        return type(norm).standardize(norm, features, mean, variance)
-
-    def ran(norm: StreamNorm, *_: Any) -> None:
-        if norm not in used or used[norm][0].ndim != 1:
-            raise InputError(
-                f"{type(norm).__name__} has no one mean and variance per channel to fix, so this "
-                "method cannot be exported. Serve it with lttta.adapt."
-            )
-
+    fixed: dict[nn.Module, FixedNorm] = {}
     with ExitStack() as hooks:
-        for norm in set(norms.values()):
-            if isinstance(norm, BatchNorm):
-                hooks.enter_context(norm.register_forward_pre_hook(from_batch))
-            norm.standardize = partial(from_call, norm)  # type: ignore[method-assign]
-            hooks.enter_context(norm.register_forward_hook(ran))
-        network(images)
-
-    fixed = {norm: FixedNorm(norm, network.processes) for norm in set(norms.values())}  # type: ignore[arg-type]
-    for norm, new in fixed.items():
-        if norm in used:
-            new.running_mean, new.running_var = used[norm]
-        if run_adapter in norm._forward_hooks.values():
-            attach(new, norm.get_submodule("adapter"))
-    for name, norm in norms.items():
-        network.model.set_submodule(name, fixed[norm])
+        for name, norm in follows_the_stream(network).items():
+            if norm not in fixed:
+                fixed[norm] = new = FixedNorm(norm, network.processes)  # type: ignore[arg-type]
+                if run_adapter in norm._forward_hooks.values():
+                    attach(new, norm.get_submodule("adapter"))
+                hooks.enter_context(new.register_forward_pre_hook(partial(calibrate, shares[name])))
+            network.model.set_submodule(name, fixed[norm])
+        network.eagerly(images)
 
 
 def _fold(host: nn.Module) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from safetensors import SafetensorError
@@ -14,19 +13,18 @@ from lttta.core.network import Network
 from lttta.core.parallel import Processes
 from lttta.data import StreamData
 from lttta.errors import InputError
+from lttta.files import claimed
 from lttta.fitting import fisher, swag, warmup
 from lttta.fitting.images import SourceImages
 from lttta.fitting.settings import FitSettings
-
-if TYPE_CHECKING:
-    from lttta.module import Adaptation
+from lttta.module import Adaptation
 
 PRECISION = "32-true"  # A posterior's variances and a Fisher are too small for bf16.
 
 
 @torch.inference_mode(False)
 def fit(
-    module: "Adaptation",
+    module: Adaptation,
     data: StreamData,
     settings: FitSettings,
     output: Path,
@@ -49,9 +47,10 @@ def fit(
             f"The fit diverged, and nothing was saved: the {kind} is not finite. Check "
             "--model.mean and --model.std, and lower --fit.lr if the fit trains."
         )
-    _check_output(output)  # Again, since another fit may have finished meanwhile.
     try:
-        fitted.save(output)
+        with claimed(output):
+            _check_output(output)  # Again, since another fit may have finished meanwhile.
+            fitted.save(output)
     except (OSError, SafetensorError) as error:
         raise InputError(f"Cannot write {output}: {error}. Choose another --output.") from error
     if images.unreadable:
@@ -61,7 +60,7 @@ def fit(
 
 
 def _make(
-    kind: str, module: "Adaptation", images: SourceImages, settings: FitSettings, batch_size: int
+    kind: str, module: Adaptation, images: SourceImages, settings: FitSettings, batch_size: int
 ) -> tuple[dict[str, dict[str, Tensor]], str]:
     source, size, device = module.source, images.size, images.device
     if kind == "posterior":
@@ -79,7 +78,7 @@ def _make(
     return {"fisher": fisher.estimate_fisher(learner, batches)}, outcome
 
 
-def _kind(module: "Adaptation", settings: FitSettings) -> str:
+def _kind(module: Adaptation, settings: FitSettings) -> str:
     settings.check()
     method = module.method
     kind = method.fitted_kind

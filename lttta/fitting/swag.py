@@ -61,11 +61,11 @@ def fit_posterior(
         )
     before = measure_error(network, images, recipe.batch_size)
     parameters = dict(network.model.named_parameters())
-    sums = {name: p.new_zeros(2, *p.shape, dtype=torch.float64) for name, p in parameters.items()}
+    sums = {name: torch.zeros(2, *p.shape, dtype=torch.float64) for name, p in parameters.items()}
     for step in train(network, parameters.values(), images, recipe):
         if step in snapshots:
             for name, parameter in parameters.items():
-                value = parameter.detach().double()
+                value = parameter.detach().cpu().double()
                 sums[name] += torch.stack([value, value**2])
 
     mean, variance = {}, {}

@@ -89,7 +89,7 @@ def estimate_statistics(
     def record(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
         mean, variance, count = network.processes.moments(inputs[0])
         if count > 1:
-            both = torch.stack([mean, variance * count / (count - 1)]).double()
+            both = torch.stack([mean, variance * count / (count - 1)]).cpu().double()
             moments[name] = moments.get(name, 0) + both * len(inputs[0])
             counts[name] = counts.get(name, 0) + len(inputs[0])
 

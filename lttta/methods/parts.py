@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import yaml
@@ -58,6 +59,15 @@ def spelled_out(settings: Settings) -> Settings:
     return {name: part for name, part in complete.items() if name not in _NOT_COMPARED}
 
 
+def import_preset_parts() -> None:
+    """A part can be given by its class's name alone once its module is imported."""
+    for module in ("adapters", "callbacks", "norms", "objectives", "priors"):
+        import_module(f"lttta.{module}")
+    for part in presets.load(presets.DEFAULT_METHOD)["model"].values():
+        if isinstance(part, dict) and "." in part["class_path"]:
+            import_module(part["class_path"].rpartition(".")[0])
+
+
 def _as_typed(value: Any) -> str:
     if isinstance(value, type):
         return f"{value.__module__}.{value.__qualname__}"
@@ -77,6 +87,7 @@ def _parse(settings: Settings, flags: Sequence[str] = ()) -> Namespace:
 
 @cache
 def _parser() -> ArgumentParser:
+    import_preset_parts()
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_argument("--config", action="config")
     parser.add_class_arguments(Method, "model")

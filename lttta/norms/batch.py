@@ -11,6 +11,8 @@ from lttta.core.statistics import Statistics, StreamNorm
 class BatchStatistics(Statistics):
     """Each BatchNorm uses the mean and biased variance of the whole batch, on every process."""
 
+    needs_mixed_batches = True
+
     def convert(self, norm: _BatchNorm, processes: Processes) -> StreamNorm:
         return BatchNorm(norm, processes)
 
@@ -21,6 +23,6 @@ class BatchNorm(StreamNorm):
             mean, variance, _ = self.processes.moments(features)
             return self.standardize(features, mean, variance)
         # One value per channel has no spread, and would make every image look the same.
-        if features.numel() == features.shape[1]:
+        if features.numel() == features.shape[1] and self.running_mean is not None:
             return self.standardize(features, self.running_mean, self.running_var)
         return F.batch_norm(features, None, None, self.weight, self.bias, True, 0.0, self.eps)

@@ -6,7 +6,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.statistics import Statistics, StreamNorm
-from lttta.errors import InputError, require
+from lttta.errors import InputError, option, require
 
 
 class InstanceAware(Statistics):
@@ -27,10 +27,12 @@ class InstanceAware(Statistics):
         return InstanceAwareNorm(norm, processes, self.tolerance, self.momentum)
 
     def install(self, model: nn.Module, processes: Processes) -> None:
-        if not any(isinstance(layer, _BatchNorm) for layer in model.modules()):
+        layers = model.modules()
+        norms = [layer for layer in layers if isinstance(layer, _BatchNorm | StreamNorm)]
+        if not norms or any(norm.running_mean is None for norm in norms):
             raise InputError(
-                "Instance-aware statistics need BatchNorm layers, and this model has none. Use a "
-                "method such as --method roid or tent."
+                "Instance-aware statistics need BatchNorm layers with running statistics, which "
+                f"this model lacks. Use a method such as {option('method', 'roid')}."
             )
         super().install(model, processes)
 

@@ -1,6 +1,6 @@
 """What is predicted, and what the loss is."""
 
-from lttta.objectives.base import Objective, Outcome
+from lttta.core.parts import Objective, Outcome
 from lttta.objectives.entropy import DiverseEntropy, Entropy, PseudoLabel, SharpnessAwareEntropy
 from lttta.objectives.mean_teacher import MeanTeacher
 from lttta.objectives.note import BalancedReplay

@@ -1,17 +1,14 @@
 """Objectives that make the model surer of its own predictions."""
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
-from lttta.objectives.base import Objective, Outcome, entropy
-
-if TYPE_CHECKING:
-    from lttta.core.learner import Learner
+from lttta.objectives.losses import entropy
 
 
 class Entropy(Objective):
@@ -26,7 +23,7 @@ class Entropy(Objective):
         require("objective.margin", margin or 0, 0)
         self.margin = margin
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         logits = learner.network(images)
         entropies = entropy(logits)
         if self.margin is not None:
@@ -38,7 +35,7 @@ class Entropy(Objective):
 class PseudoLabel(Objective):
     """Cross-entropy against the predicted class (Lee, 2013)."""
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         logits = learner.network(images)
         return Outcome(logits, [F.cross_entropy(logits, logits.argmax(1))])
 
@@ -61,10 +58,10 @@ class DiverseEntropy(Objective):
         self.margin = margin
         self.similarity = similarity
 
-    def prepare(self, learner: "Learner") -> None:
+    def prepare(self, learner: LearnerView) -> None:
         self.register_buffer("recent", learner.weights.values.new_zeros(learner.classes))
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         logits = learner.network(images)
         entropies, probabilities = entropy(logits), logits.detach().softmax(1)
         limit = self.margin * math.log(learner.classes)
@@ -96,7 +93,7 @@ class SharpnessAwareEntropy(Objective):
         self.margin = margin
         self.radius = radius
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         weights, limit = learner.weights, self.margin * math.log(learner.classes)
         logits = learner.network(images)
         entropies = entropy(logits)

@@ -1,17 +1,13 @@
 """The mean teacher of CoTTA (Wang et al., 2022), which PETAL and FEATHER share."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
 from lttta.core.network import Network
-from lttta.errors import InputError, require
-from lttta.objectives.base import Objective, Outcome, cross_entropy, symmetric_cross_entropy
+from lttta.core.parts import LearnerView, Objective, Outcome
+from lttta.errors import InputError, option, require
+from lttta.objectives.losses import cross_entropy, symmetric_cross_entropy
 from lttta.views import Views
-
-if TYPE_CHECKING:
-    from lttta.core.learner import Learner
 
 
 class MeanTeacher(Objective):
@@ -24,6 +20,8 @@ class MeanTeacher(Objective):
         symmetric: Use the symmetric cross-entropy, as the papers do on ImageNet.
         augmentation: What makes a view. By default CoTTA's.
     """
+
+    teacher_predicts = True
 
     def __init__(
         self,
@@ -40,13 +38,14 @@ class MeanTeacher(Objective):
         self.loss = symmetric_cross_entropy if symmetric else cross_entropy
         self.augmentation = augmentation or Views()
 
-    def prepare(self, learner: "Learner") -> None:
+    def prepare(self, learner: LearnerView) -> None:
         if learner.teacher is None:
             raise InputError(
-                "A mean teacher needs the callback that updates it. Add --model.teacher EMATeacher."
+                "A mean teacher needs the callback that updates it. Add "
+                f"{option('model.teacher', 'EMATeacher')}."
             )
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         teacher = learner.teacher
         assert teacher is not None
         # The teacher goes first, so that its passes do not add to the student's peak memory.
@@ -56,17 +55,17 @@ class MeanTeacher(Objective):
         learner.signals["gate_fired"] = float(unsure)
         return Outcome(target, [self.loss(target, learner.network(images)).mean()])
 
-    def _unsure(self, learner: "Learner", images: Tensor) -> bool:
+    def _unsure(self, learner: LearnerView, images: Tensor) -> bool:
         if self.gate in (0, 1):
             return self.gate == 1
         return bool(learner.anchor(images).softmax(1).amax(1).mean() < self.gate)
 
-    def _average(self, learner: "Learner", teacher: Network, images: Tensor) -> Tensor:
+    def _average(self, learner: LearnerView, teacher: Network, images: Tensor) -> Tensor:
         # Processes split the views, not the batch, and so exchange no statistics.
         total = images.new_zeros(len(images), learner.classes)
         fused = images.shape == teacher.compiled_shape
         images = images.contiguous()
-        for view in range(self.views)[learner.processes.share(self.views)]:
+        for view in range(self.views)[teacher.processes.share(self.views)]:
             total += teacher.alone(self.augmentation(images, learner.random("view", view), fused))
         teacher.passes["forwards"] += self.views
-        return learner.processes.sum(total) / self.views
+        return teacher.processes.sum(total) / self.views

@@ -2,17 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
-from lttta.objectives.base import Objective, Outcome
-
-if TYPE_CHECKING:
-    from lttta.core.learner import Learner
 
 
 class BalancedMemory(torch.nn.Module):
@@ -65,13 +62,17 @@ class BalancedReplay(Objective):
         super().__init__()
         require("objective.capacity", capacity, 2)
         self.memory = BalancedMemory(capacity)
+        self.notes = [
+            f"This method learns from a memory of {capacity} of your images. They are in its saved "
+            "state, so share that only as you would the images."
+        ]
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         with torch.no_grad():
             logits = learner.network(images)
         return Outcome(logits, self._replay(learner, images, logits.argmax(1).tolist()))
 
-    def _replay(self, learner: "Learner", images: Tensor, labels: list[int]) -> Iterator[Tensor]:
+    def _replay(self, learner: LearnerView, images: Tensor, labels: list[int]) -> Iterator[Tensor]:
         random = learner.random("memory")
         for image, label in zip(images, labels, strict=True):
             self.memory.offer(image, label, random)

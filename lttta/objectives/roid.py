@@ -1,16 +1,12 @@
 """ROID (Marsden et al., 2024)."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lttta.objectives.base import Objective, Outcome, entropy, symmetric_cross_entropy
+from lttta.core.parts import LearnerView, Objective, Outcome
+from lttta.objectives.losses import entropy, symmetric_cross_entropy
 from lttta.views import Views
-
-if TYPE_CHECKING:
-    from lttta.core.learner import Learner
 
 
 class Roid(Objective):
@@ -28,11 +24,11 @@ class Roid(Objective):
         self.correct_prior = correct_prior
         self.augmentation = augmentation or Views("reflection", blur_and_noise=False)
 
-    def prepare(self, learner: "Learner") -> None:
+    def prepare(self, learner: LearnerView) -> None:
         uniform = learner.weights.values.new_full((learner.classes,), 1 / learner.classes)
         self.register_buffer("recent", uniform)
 
-    def forward(self, learner: "Learner", images: Tensor) -> Outcome:
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         logits = learner.network(images)
         with torch.no_grad():
             probabilities = logits.softmax(1)

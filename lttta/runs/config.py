@@ -7,8 +7,10 @@ from typing import Any
 import yaml
 
 from lttta.errors import InputError, suggest
+from lttta.files import read_text
 from lttta.methods.presets import Settings, merge
 
+FILE = "config.yaml"
 SECTIONS = ("model", "data", "trainer")
 MOVED = {
     "lttta.norms.Lookalikes": "lttta.auto.Lookalikes",
@@ -21,9 +23,9 @@ def read_config(path: Path) -> Settings:
     packaged = files("lttta.configs")
     shipped = sorted(each.name for each in packaged.iterdir() if each.name.endswith(".yaml"))
     if path.is_file():
-        content = path.read_bytes()
+        content = read_text(path)
     elif path.name in shipped and str(path.parent) in (".", "configs"):
-        content = (packaged / path.name).read_bytes()
+        content = (packaged / path.name).read_text(encoding="utf-8")
     else:
         choices = [f"configs/{name}" for name in shipped]
         raise InputError(f"There is no config {path}. {suggest(str(path), choices)}")

@@ -31,7 +31,7 @@ class Curves(Callback):
         learner, metrics = pl_module.learner, self.metrics
         values: dict[str, float] = {}
         if len(outputs):
-            health = {**pl_module.method.health.signs(), **learner.events}
+            health = {**learner.health.signs(), **learner.events}
             values["batch/confidence"] = float(outputs.softmax(1).amax(1).mean())
             values |= {f"method/{name}": float(value) for name, value in learner.signals.items()}
             values |= {f"health/{name}": value for name, value in health.items()}

@@ -4,26 +4,25 @@ import math
 import platform
 import resource
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
+from lttta.callbacks.metrics import DomainMetrics
 from lttta.core.learner import Learner
 from lttta.runs.results import FORMAT, SCORES
-
-if TYPE_CHECKING:
-    from lttta.callbacks.metrics import DomainMetrics
 
 
 def summarize(
     learner: Learner,
     protocol: dict[str, Any],
-    metrics: "DomainMetrics | None",
+    metrics: DomainMetrics | None,
     *,
     complete: bool,
     images: int,
     skipped: int,
     seconds: float,
+    notes: list[str],
 ) -> dict[str, Any]:
     domains = [metrics.domains[index] for index in sorted(metrics.domains)] if metrics else []
     scores = (*SCORES, "frozen_error") if metrics and metrics.baseline else SCORES
@@ -52,10 +51,11 @@ def summarize(
                 if device.type == "cuda"
                 else f"{platform.machine()} CPU, {torch.get_num_threads()} threads",
                 "compiled": learner.network.compiled_shape is not None,
-                "processes": learner.processes.size,
+                "processes": learner.network.processes.size,
             },
-            "health": {**learner.method.health.signs(), **learner.events},
-            "warnings": _warnings(learner, domains, skipped),
+            "health": {**learner.health.signs(), **learner.events},
+            "notes": notes,
+            "warnings": _warnings(learner, protocol, domains, skipped),
         }
     )
 
@@ -68,7 +68,9 @@ def peak_memory_mb(device: torch.device) -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**20
 
 
-def _warnings(learner: Learner, domains: list[dict[str, Any]], skipped: int) -> list[str]:
+def _warnings(
+    learner: Learner, protocol: dict[str, Any], domains: list[dict[str, Any]], skipped: int
+) -> list[str]:
     warnings = []
     remedy = "Lower --model.optimizer.lr, or use --method auto with its own settings."
     chance = 100 / learner.classes
@@ -78,7 +80,9 @@ def _warnings(learner: Learner, domains: list[dict[str, Any]], skipped: int) -> 
         if 100 - domain["error"] < min(2 * chance, chance + 10)
         and domain["samples"] >= 4 * learner.classes
     ]
-    if (step := learner.method.health.collapsed_at) is not None:
+    if protocol["data"]["benchmark"] is None and _near_chance_throughout(domains, chance):
+        warnings.append(_likely_mistakes(protocol))
+    elif (step := learner.health.collapsed_at) is not None:
         warnings.append(f"The predictions collapsed onto a few classes by batch {step}. {remedy}")
     elif guessed and len(learner.weights):
         warnings.append(f"The predictions collapsed to near chance on {guessed[0]}. {remedy}")
@@ -89,6 +93,24 @@ def _warnings(learner: Learner, domains: list[dict[str, Any]], skipped: int) -> 
     if skipped:
         warnings.append(f"{skipped} file(s) could not be read. They are named in skipped.csv.")
     return warnings
+
+
+def _near_chance_throughout(domains: list[dict[str, Any]], chance: float) -> bool:
+    """Judged by the frozen model, where that was scored."""
+    right = [100 - domain.get("frozen_error", domain["error"]) for domain in domains]
+    enough = sum(domain["samples"] for domain in domains) >= 30
+    return enough and max(right) < chance + 0.15 * (100 - chance)
+
+
+def _likely_mistakes(protocol: dict[str, Any]) -> str:
+    height, width = protocol["data"]["image_size"]
+    model = "frozen model" if protocol["baseline"] else "model"
+    others = "" if protocol["baseline"] else " --baseline true shows whether adapting is to blame."
+    return (
+        f"The {model} is near chance. A likely cause is the size: it got images of {height}x{width}"
+        ". If it was trained on another, give that with --model.input_size. Check --model.mean, "
+        f"--model.std and the labels too.{others}"
+    )
 
 
 def _finite(value: Any) -> Any:

@@ -1,39 +1,31 @@
-"""A progress bar with the domain and the running error."""
+"""Lightning's progress bar, with the domain and the running error."""
 
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
-from tqdm import tqdm
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm, TQDMProgressBar
 
 from lttta.callbacks.metrics import DomainMetrics
 from lttta.data import StreamData
-from lttta.data.batch import Batch
+
+REFRESHES = 1000
 
 
-class Progress(Callback):
-    def __init__(self, data: StreamData, metrics: DomainMetrics | None, shown: bool) -> None:
-        self.data, self.metrics, self.shown = data, metrics, shown
-        self.bar: tqdm | None = None
+class Progress(TQDMProgressBar):
+    def __init__(self, data: StreamData, metrics: DomainMetrics | None) -> None:
+        super().__init__(refresh_rate=1 + data.batches // REFRESHES)
+        self.segments, self.metrics = data.segments, metrics
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
-        if self.bar is None:
-            hidden = not (self.shown and trainer.is_global_zero)
-            self.bar = tqdm(
-                total=self.data.batches,
-                initial=batch.index,
-                unit="batch",
-                mininterval=1,
-                disable=hidden,
-            )
-        names = {self.data.segments[segment].name for segment in batch.segments}
-        self.bar.set_description(names.pop() if len(names) == 1 else "mixed", refresh=False)
+    def init_test_tqdm(self) -> Tqdm:
+        return Tqdm(unit="batch", disable=self.is_disabled)  # On stderr, apart from the results.
+
+    def on_test_batch_end(self, trainer: Trainer, *rest: Any) -> None:
+        bar, names = self.test_progress_bar, {self.segments[i].name for i in rest[2].segments}
+        bar.set_description(names.pop() if len(names) == 1 else "mixed", refresh=False)
         if self.metrics is not None and self.metrics.seen:
-            error = self.metrics.errors / self.metrics.seen
-            self.bar.set_postfix_str(f"error {error:.1%}", refresh=False)
-        self.bar.update()
+            bar.set_postfix_str(f"error {self.metrics.errors / self.metrics.seen:.1%}", False)
+        super().on_test_batch_end(trainer, *rest)
 
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
+    def on_exception(self, *_: Any) -> None:
+        if self._test_progress_bar is not None:
+            self._test_progress_bar.close()

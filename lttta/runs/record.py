@@ -5,21 +5,22 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 from lightning.pytorch import Callback, Trainer
 
 from lttta.callbacks.metrics import DomainMetrics
 from lttta.core.learner import Learner
-from lttta.data import StreamData
+from lttta.data import StreamData, sampling
 from lttta.data.batch import Batch
-from lttta.errors import InputError
+from lttta.errors import InputError, printable
 from lttta.files import atomic
+from lttta.module import Adaptation
 from lttta.runs import results, state
+from lttta.runs.config import FILE as CONFIG_FILE
 from lttta.runs.curves import Curves
 from lttta.runs.outcome import summarize
 from lttta.runs.progress import Progress
 from lttta.runs.stopping import StopRequest
-from lttta.runs.tables import Predictions, Skipped
+from lttta.runs.tables import GrowingTable, Predictions, Skipped
 
 
 class RunRecord(Callback):
@@ -35,7 +36,7 @@ class RunRecord(Callback):
     def __init__(
         self,
         folder: Path,
-        module: Any,
+        module: Adaptation,
         data: StreamData,
         config: dict[str, Any],
         protocol: dict[str, Any],
@@ -53,14 +54,15 @@ class RunRecord(Callback):
             self.metrics or Predictions(folder, module.source.class_names),
             self.skipped,
         ]
+        self.tables = [each for each in self.stateful if isinstance(each, GrowingTable)]
         for callback, own in zip(self.stateful, saved["recorders"] if saved else (), strict=False):
             callback.load_state_dict(own)
         self.curves = Curves(folder, self.metrics, self.position)
-        self.progress = Progress(
-            data, self.metrics, config["trainer"].get("enable_progress_bar", True)
-        )
+        self.progress = Progress(data, self.metrics)
+        if not config["trainer"].get("enable_progress_bar", True):
+            self.progress.disable()
         self.stop = StopRequest()
-        self.lock = FileLock(folder / ".lock", timeout=0, thread_local=False)
+        self.notes = [module.source.weights_note] if module.source.weights_note else []
         self.results: dict[str, Any] | None = None
 
     @property
@@ -70,6 +72,9 @@ class RunRecord(Callback):
     def _restore(self, learner: Learner) -> None:
         if self.saved is not None:
             state.restore(learner, self.saved)
+            if (objective := learner.method.objective) is not None:
+                held = sampling.latest(self.data.stream, self.position, objective.missing_images())
+                objective.recall(learner.network.scaled(held))
         elif self.initial is not None:
             state.restore(learner, self.initial)
             learner.events.clear()
@@ -81,14 +86,10 @@ class RunRecord(Callback):
         self.stop.listen()
         self.clock = self.last_save = time.perf_counter()
         if trainer.is_global_zero:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                self.lock.acquire()
-            except Timeout as error:
-                raise InputError(
-                    f"A run is still going on in {self.folder}. Stop it first."
-                ) from error
-            with atomic(self.folder / "config.yaml") as path:
+            self.notes += pl_module.learner.notes
+            for note in self.notes:
+                print(f"Note: {printable(note)}", flush=True)
+            with atomic(self.folder / CONFIG_FILE) as path:
                 path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
             self._publish(self._summarize(pl_module.learner))
 
@@ -104,7 +105,7 @@ class RunRecord(Callback):
         if last and not self.images:
             raise InputError(f"None of the images could be read. See {self.skipped.path}.")
         if last and len(outputs):
-            pl_module.method.health.conclude(learner)
+            learner.health.conclude(batch.images, outputs, learner.steps)
         stop = self.stop.agreed(learner)
         due = batch.finished or now - self.last_save >= self.config["save_every"]
         if (due or stop or last) and trainer.is_global_zero:
@@ -121,8 +122,6 @@ class RunRecord(Callback):
 
     def close(self) -> None:
         self.stop.release()
-        self.lock.release()
-        self.progress.close()
         if self.results is not None:
             self.curves.close()
 
@@ -135,6 +134,7 @@ class RunRecord(Callback):
             images=self.images,
             skipped=self.skipped.count,
             seconds=self.seconds,
+            notes=self.notes,
         )
 
     def _publish(self, summary: dict[str, Any]) -> None:
@@ -145,6 +145,8 @@ class RunRecord(Callback):
         summary = self._summarize(learner)
         if summary["complete"]:
             self.curves.log_summary(summary, self.position - 1)
+            for table in self.tables:
+                table.finish()
         self.curves.flush()
         run = {
             "position": self.position,
@@ -155,4 +157,6 @@ class RunRecord(Callback):
         # The state goes first: it holds the results too, should the run die between the two.
         state.write(state.capture(learner) | run, self.folder)
         self._publish(summary)
+        for table in self.tables if summary["complete"] else ():
+            table.drop_journal()
         self.last_save = time.perf_counter()

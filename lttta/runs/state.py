@@ -22,7 +22,7 @@ def capture(learner: Learner) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "identity": _identity(learner),
-        "image_size": learner.image_size,
+        "image_size": learner.network.image_size,
         "batch_size": learner.batch_size,
         "learner": learner.state_dict(),
     }

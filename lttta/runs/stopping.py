@@ -27,7 +27,7 @@ class StopRequest:
 
     def agreed(self, learner: Learner) -> int:
         """The signal that stops every process after this batch, or 0."""
-        if learner.processes.size == 1:
+        if learner.network.processes.size == 1:
             return self.received
         number = torch.tensor(self.received, device=learner.network.device)
         torch.distributed.all_reduce(number, torch.distributed.ReduceOp.MAX)

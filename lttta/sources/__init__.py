@@ -1,6 +1,10 @@
-"""Pretrained models and their preprocessing: from RobustBench, timm or a Python file."""
+"""Pretrained models and their preprocessing.
+
+`--model.source KIND:NAME` calls `load(NAME, request)` in this folder's `from_KIND.py`.
+"""
 
 from lttta.core.source import Source
 from lttta.sources.loading import load_source
+from lttta.sources.request import Request
 
-__all__ = ["Source", "load_source"]
+__all__ = ["Request", "Source", "load_source"]

@@ -4,7 +4,7 @@ import argparse
 import pickle
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PosixPath
 from typing import Any
 
@@ -13,10 +13,14 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from lttta.errors import InputError
+from lttta.errors import InputError, suggest
 
 WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "last")
+AVERAGED = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|averaged?)(?![a-z])")
+TOP = "top"  # The key of a set that has none.
+DEEPEST = 6
 NOTHING = re.compile("(?!)")
+State = Mapping[str, Tensor]
 
 _numpy_scalar = np.float64(0).__reduce__()[0]
 # Plain data that training scripts save beside the weights: their flags, and the best accuracy.
@@ -30,30 +34,87 @@ _HARMLESS: list[Any] = [
 ]
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """The state dict in a torch or safetensors file, out of its wrappers."""
-    saved = _read(path)
-    while isinstance(saved, Mapping):
-        wrapper = next((key for key in WRAPPERS if isinstance(saved.get(key), Mapping)), None)
-        if wrapper is None:
-            break
-        saved = saved[wrapper]
-    entries = saved.items() if isinstance(saved, Mapping) else ()
-    state = {str(key): value for key, value in entries if isinstance(value, Tensor)}
-    if not state:
-        raise InputError(
-            f"{path} holds no state dict. Save one with torch.save(model.state_dict(), FILE)."
-        )
-    return state
+class Checkpoint:
+    """A torch or safetensors file, which may hold several sets of weights for one model.
+
+    Args:
+        key: The set to take. By default the averaged one, as timm does, or else the usual one.
+        averaged: Whether an averaged set comes before the usual one.
+
+    Attributes:
+        states: Each mapping of tensors in the file, by the keys that lead to it.
+        note: After loading, which set was taken if there were several.
+    """
+
+    def __init__(self, path: Path, key: str | None = None, averaged: bool = True) -> None:
+        self.path, self.key, self.averaged = path, key, averaged
+        self.note: str | None = None
+        self.states = dict(_states(_read(path)))
+        if not self.states:
+            raise InputError(
+                f"{path} holds no state dict. Save one with torch.save(model.state_dict(), FILE)."
+            )
+
+    def load_into(self, model: nn.Module, optional: re.Pattern[str] = NOTHING) -> None:
+        """Give `model` all of its weights, or refuse. Either side may lack the `optional` names."""
+        own = model.state_dict()
+        sets = self._sets([name for name, _ in model.named_parameters()], own)
+        faults = {key: _faults(state, own, optional) for key, state in sets.items()}
+        fitting = [key for key in sets if not faults[key]]
+        if not fitting:
+            raise InputError(
+                f"The weights in {self.path} do not fit this model. Tensors: "
+                f"{next(iter(faults.values()))}. Give --model.source the architecture that they "
+                "were saved from."
+            )
+        chosen = self._choose(fitting)
+        if len(fitting) > 1:
+            others = " or ".join(key for key in fitting if key != chosen)
+            kind = "the averaged set" if AVERAGED.search(chosen) else "the set"
+            self.note = (
+                f"{self.path.name} holds several sets of weights. This run takes {kind} {chosen}; "
+                f"--model.weights_key picks another: {others}."
+            )
+        require_finite(sets[chosen], str(self.path))
+        model.load_state_dict(sets[chosen], strict=False)
+
+    def _choose(self, keys: list[str]) -> str:
+        if self.key is not None:
+            if self.key not in keys:
+                raise InputError(
+                    f"{self.path} has no weights {self.key!r} that fit this model. "
+                    + suggest(self.key, keys)
+                )
+            return self.key
+        averaged = [key for key in keys if self.averaged and AVERAGED.search(key)]
+        usual = [key for wrapper in (TOP, *WRAPPERS) for key in keys if key == wrapper][:1]
+        choices = averaged or usual or keys
+        if len(choices) > 1:
+            raise InputError(
+                f"{self.path} holds several such models. Pick one with --model.weights_key: "
+                f"{' or '.join(choices)}."
+            )
+        return choices[0]
+
+    def _sets(self, parameters: list[str], own: State) -> dict[str, State]:
+        """Each set with all those parameters, under the model's names; else the largest state."""
+        sets: dict[str, State] = {}
+        for key, state in self.states.items():
+            for prefix, renamed in _renamings(state, parameters, own).items():
+                sets[f"{key}.{prefix}".strip(".") or TOP] = renamed
+        largest = max(self.states.values(), key=len)
+        return sets or {TOP: {name.removeprefix("module."): v for name, v in largest.items()}}
 
 
-def load_weights(
-    model: nn.Module, state: Mapping[str, Tensor], path: Path, optional: re.Pattern[str] = NOTHING
-) -> None:
-    """Give `model` all of its weights, or refuse. Either side may lack the `optional` names."""
-    own = model.state_dict()
-    state = _rename(state, [name for name, _ in model.named_parameters()], own, path)
+def _states(saved: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, State]]:
+    if isinstance(saved, Mapping) and depth < DEEPEST:
+        if state := {str(k): value for k, value in saved.items() if isinstance(value, Tensor)}:
+            yield key, state
+        for name, value in saved.items():
+            yield from _states(value, f"{key}.{name}".lstrip("."), depth + 1)
 
+
+def _faults(state: State, own: State, optional: re.Pattern[str]) -> str:
     def needed(name: str) -> bool:
         return not name.endswith("num_batches_tracked") and not optional.fullmatch(name)
 
@@ -66,14 +127,7 @@ def load_weights(
             if name in state and state[name].shape != tensor.shape
         ],
     }
-    if any(faults.values()):
-        found = "; ".join(f"{len(v)} {kind} (first: {v[0]})" for kind, v in faults.items() if v)
-        raise InputError(
-            f"The weights in {path} do not fit this model. Tensors: {found}. "
-            "Give --model.source the architecture that they were saved from."
-        )
-    require_finite(state, str(path))
-    model.load_state_dict(state, strict=False)
+    return "; ".join(f"{len(v)} {kind} (first: {v[0]})" for kind, v in faults.items() if v)
 
 
 def require_finite(state: Mapping[str, Tensor], origin: str) -> None:
@@ -128,25 +182,20 @@ def _read(path: Path) -> Any:
         ) from error
 
 
-def _rename(
-    state: Mapping[str, Tensor], parameters: list[str], own: Mapping[str, Tensor], path: Path
-) -> Mapping[str, Tensor]:
+def _renamings(state: State, parameters: list[str], own: State) -> dict[str, State]:
     """Undo what wrappers such as DataParallel or a LightningModule put before either's names."""
     if not any("_orig_mod." in name for name in own):  # torch.compile's, at any depth
         state = {name.replace("_orig_mod.", ""): value for name, value in state.items()}
-    if all(name in state for name in parameters):
-        return state
     first = parameters[0].partition(".")[0] + "."
     for ours in ("", first) if all(name.startswith(first) for name in parameters) else ("",):
         anchor = parameters[0].removeprefix(ours)
         prefixes = [key.removesuffix(anchor) for key in state if f".{key}".endswith(f".{anchor}")]
         whole = [p for p in prefixes if all(p + n.removeprefix(ours) in state for n in parameters)]
-        if len(whole) > 1:
-            raise InputError(
-                f"{path} holds several such models, under {' and '.join(map(repr, whole))}. "
-                "Save the state dict of the one to adapt in a file of its own."
-            )
-        if whole:
-            theirs = whole[0]
-            return {ours + k[len(theirs) :]: v for k, v in state.items() if k.startswith(theirs)}
-    return {name.removeprefix("module."): value for name, value in state.items()}
+        sets: dict[str, dict[str, Tensor]] = {prefix: {} for prefix in whole}
+        for name, value in state.items():
+            if holders := [prefix for prefix in whole if name.startswith(prefix)]:
+                theirs = max(holders, key=len)
+                sets[theirs][ours + name.removeprefix(theirs)] = value
+        if sets:
+            return dict(sets)
+    return {}

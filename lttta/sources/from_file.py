@@ -11,10 +11,12 @@ from torch import nn
 
 from lttta.core.source import Source
 from lttta.errors import InputError, suggest
-from lttta.sources.checkpoints import load_weights, read_weights
+from lttta.sources.request import Request
 
 
-def from_file(name: str, file: Path, factory: str, weights: Path | None) -> Source:
+def load(name: str, request: Request) -> Source:
+    path, _, factory = name.rpartition(":")
+    file = Path(path).expanduser()
     if not file.is_file():
         raise InputError(f"There is no file {file}. Give --model.source as FILE.py:factory.")
     file = file.resolve()
@@ -48,8 +50,8 @@ def from_file(name: str, file: Path, factory: str, weights: Path | None) -> Sour
     model.cpu()
     if any(parameter.dtype in (torch.float16, torch.bfloat16) for parameter in model.parameters()):
         model.float()  # Small updates vanish in 16-bit weights.
-    if weights is not None:
-        load_weights(model, read_weights(weights), weights)
+    if request.weights is not None:
+        request.weights.load_into(model)
     return Source(model, name)
 
 

@@ -6,7 +6,6 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,8 +19,9 @@ from torchvision.models import ResNet50_Weights, resnet50
 
 from lttta.core.source import Source
 from lttta.errors import InputError, suggest
-from lttta.sources.checkpoints import load_weights, read_weights
+from lttta.sources.checkpoints import Checkpoint
 from lttta.sources.from_timm import imagenet_classes
+from lttta.sources.request import Request
 
 DATASETS = {
     "cifar10c": "cifar10",
@@ -35,8 +35,8 @@ NORMALIZATION = re.compile(r"mu|sigma|mean|std|normalize\.(mean|std)")
 OPTIONAL = re.compile(rf"{NORMALIZATION.pattern}|.*\.scores|model_preact_hl1\..*")
 
 
-def from_robustbench(name: str, weights: Path | None, benchmark: str | None) -> Source:
-    zoo = zoo_models()
+def load(name: str, request: Request) -> Source:
+    zoo, weights, benchmark = zoo_models(), request.weights, request.benchmark
     given = f"robustbench:{name}"
     named, _, name = name.rpartition("/")
     if named and named not in zoo:
@@ -59,7 +59,7 @@ def from_robustbench(name: str, weights: Path | None, benchmark: str | None) -> 
         model = entry["model"]()
 
     if weights is not None:
-        load_weights(model, read_weights(weights), weights, OPTIONAL)
+        weights.load_into(model, OPTIONAL)
     elif drive_id:
         folder = Path(os.environ.get("LTTTA_MODELS") or "models").expanduser()
         path = folder / dataset / "corruptions" / f"{name}.pt"
@@ -128,22 +128,17 @@ def _load_cached(model: nn.Module, path: Path, url: str, download: Callable[[str
     by_hand = f"Fetch {url} in a browser and save it as {path}, or give --model.weights FILE."
     if path.exists():
         try:
-            load_weights(model, read_weights(path), path, OPTIONAL)
+            # RobustBench's figures are those of the usual set.
+            Checkpoint(path, averaged=False).load_into(model, OPTIONAL)
         except InputError as error:
-            # Moved, not deleted: someone may have put it there by hand.
-            aside = path.with_name(f"{path.name}.bad")
-            with suppress(OSError):
-                if not aside.exists():
-                    path.rename(aside)
-            fate = "Remove it" if path.exists() else f"It is now {aside.name}"
-            raise InputError(f"{error} {fate}; the next run downloads it anew.") from error
+            raise InputError(f"{error} Remove it, and the next run downloads it anew.") from error
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent) as folder:
             fetched = Path(folder, path.name)
             download(str(fetched))
-            load_weights(model, read_weights(fetched), fetched, OPTIONAL)
+            Checkpoint(fetched, averaged=False).load_into(model, OPTIONAL)
             fetched.replace(path)
     except InputError as error:
         raise InputError(f"{url} did not send the weights of {path.name}. {by_hand}") from error

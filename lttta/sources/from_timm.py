@@ -9,26 +9,26 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 
 from lttta.core.source import Source
 from lttta.errors import InputError, suggest
-from lttta.sources.checkpoints import load_weights, read_weights, require_finite
+from lttta.sources.checkpoints import Checkpoint, require_finite
+from lttta.sources.request import Request
 
 
-def from_timm(name: str, weights: Path | None, input_size: int | None) -> Source:
+def load(name: str, request: Request) -> Source:
     known = _known_config(name)
     options: dict[str, Any] = {}
-    if input_size is not None and known.get("fixed_input_size"):
-        options["img_size"] = input_size
-    if weights is None:
+    if request.input_size is not None and known.get("fixed_input_size"):
+        options["img_size"] = request.input_size
+    if request.weights is None:
         model = _pretrained(name, known, options)
     else:
-        state = read_weights(weights)
         head = known.get("classifier") or "head"
         head = f".{head if isinstance(head, str) else head[0]}.weight"
-        # The shortest name, since a block's inner layer may be called "fc" too.
-        heads = sorted((key for key in state if f".{key}".endswith(head)), key=len)
-        if heads:
-            options["num_classes"] = len(state[heads[0]])
+        tensors = [each for state in request.weights.states.values() for each in state.items()]
+        if heads := [(key, value) for key, value in tensors if f".{key}".endswith(head)]:
+            # The shortest name, since a block's inner layer may be called "fc" too.
+            options["num_classes"] = len(min(heads, key=lambda each: len(each[0]))[1])
         model = timm.create_model(name, **options)
-        load_weights(model, state, weights)
+        request.weights.load_into(model)
 
     config = model.pretrained_cfg
     names = wnids = None
@@ -38,10 +38,12 @@ def from_timm(name: str, weights: Path | None, input_size: int | None) -> Source
             names, wnids = imagenet_classes(subset)
     return Source(
         model,
-        f"timm:{name}",
+        # With its tag, since the default one changes between releases of timm.
+        f"timm:{name.partition('.')[0]}.{config['tag']}" if config.get("tag") else f"timm:{name}",
         mean=tuple(config["mean"]),
         std=tuple(config["std"]),
         input_size=config["input_size"][-1],
+        crop=config.get("crop_mode") or "center",
         crop_fraction=config.get("crop_pct") or 1.0,
         interpolation="bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
         class_names=names,
@@ -69,11 +71,17 @@ def _known_config(name: str) -> dict[str, Any]:
 def _pretrained(name: str, config: dict[str, Any], options: dict[str, Any]) -> Any:
     if not config.get("hf_hub_id") and not config.get("url"):
         raise InputError(f"timm has no pretrained weights for {name}. Give --model.weights FILE.")
+    # CLIP's image towers end in a projection, which timm counts as classes.
+    if not config["num_classes"] or ("clip" in name and not infer_imagenet_subset(config)):
+        raise InputError(
+            f"The weights of timm:{name} have no classifier, and give features. Choose a tag that "
+            "was fine-tuned, or give your own with --model.weights FILE."
+        )
     try:
         model = timm.create_model(name, pretrained=True, **options)
         require_finite(model.state_dict(), name)
     except Exception as error:  # The network, the cache and the loader each have their own kinds.
-        _drop_damaged(config.get("hf_hub_id"))
+        _refuse_damaged(config.get("hf_hub_id"))
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"Cannot get the weights of timm:{name} ({type(error).__name__}: {reason}). Check "
@@ -82,15 +90,15 @@ def _pretrained(name: str, config: dict[str, Any], options: dict[str, Any]) -> A
     return model
 
 
-def _drop_damaged(repository: str | None) -> None:
+def _refuse_damaged(repository: str | None) -> None:
+    """The cache is the user's, and other programs share it: name the file, and leave it."""
     for file in ("model.safetensors", "pytorch_model.bin") if repository else ():
         cached = try_to_load_from_cache(str(repository), file)
-        if not isinstance(cached, str):
-            continue
-        path = Path(cached)
-        try:
-            require_finite(read_weights(path), cached)
-        except InputError as error:
-            path.resolve().unlink()  # The cache links each file to a blob.
-            path.unlink(missing_ok=True)
-            raise InputError(f"{error} It has left the cache: run the command again.") from error
+        if isinstance(cached, str):
+            try:
+                for state in Checkpoint(Path(cached)).states.values():
+                    require_finite(state, cached)
+            except InputError as error:
+                raise InputError(
+                    f"{error} To fetch it anew: hf download {repository} {file} --force-download"
+                ) from error

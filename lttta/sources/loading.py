@@ -1,16 +1,19 @@
 """From the `--model.*` flags to a Source."""
 
-import codecs
 import math
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
 from lttta.core.source import Source
-from lttta.errors import InputError
-from lttta.sources.checkpoints import require_finite
+from lttta.errors import InputError, option
+from lttta.files import read_text
+from lttta.sources.checkpoints import Checkpoint, require_finite
+from lttta.sources.request import Request
 
 
 def load_source(
@@ -21,6 +24,7 @@ def load_source(
     std: Sequence[float] | None = None,
     input_size: int | None = None,
     classes: str | Path | None = None,
+    weights_key: str | None = None,
 ) -> Source:
     """Load a classifier, on the CPU and in eval mode.
 
@@ -32,19 +36,23 @@ def load_source(
         std: Replaces the model's own standard deviation, likewise.
         input_size: Replaces the side of the square that the model takes.
         classes: A text file of class names, one a line, in the order of the logits.
+        weights_key: Which set of weights to take, where the file holds several.
     """
     mean, std = checked_normalization(mean, std)
     if input_size is not None and input_size < 1:
         raise InputError(f"--model.input_size must be 1 or more pixels, not {input_size}.")
     names = None if classes is None else _read_class_names(Path(classes).expanduser())
-    file = None if weights is None else Path(weights).expanduser()
+    if weights_key is not None and weights is None:
+        raise InputError("--model.weights_key picks from a file. Give it with --model.weights.")
+    file = None if weights is None else Checkpoint(Path(weights).expanduser(), weights_key)
 
     # Seeded, so that whatever a constructor draws is the same in every process and on resuming.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(0)
-        source = _build(name, file, benchmark, input_size)
+        source = _build(name, Request(file, benchmark, input_size))
     require_finite(source.model.state_dict(), name)
     source.model.eval()
+    source.weights_note = file.note if file else None
 
     if mean is not None or std is not None:
         if name.startswith("robustbench:") and _normalizes_inside(source):
@@ -63,34 +71,23 @@ def checked_normalization(
     """Three values of each, where they are given."""
     mean, std = _per_channel("mean", mean), _per_channel("std", std)
     if std is not None and min(std) <= 0:
-        raise InputError(f"--model.std must be above 0, not {list(std)}.")
+        raise InputError(f"{option('model.std')} must be above 0, not {list(std)}.")
     return mean, std
 
 
-def _build(name: str, weights: Path | None, benchmark: str | None, size: int | None) -> Source:
-    # Imported here, because timm and RobustBench each take seconds.
+def _build(name: str, request: Request) -> Source:
+    modules = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    kinds = [module.removeprefix("from_") for module in modules if module.startswith("from_")]
     kind, _, rest = name.partition(":")
-    if kind == "robustbench":
-        from lttta.sources.from_robustbench import from_robustbench
-
-        return from_robustbench(rest, weights, benchmark)
-    if kind == "timm":
-        from lttta.sources.from_timm import from_timm
-
-        return from_timm(rest, weights, size)
-    if name == "digits":
-        from lttta.sources.digits import from_digits
-
-        return from_digits(weights)
-    file, _, factory = name.rpartition(":")
-    if file.endswith(".py"):
-        from lttta.sources.from_file import from_file
-
-        return from_file(name, Path(file).expanduser(), factory, weights)
-    raise InputError(
-        f"{name!r} names no model. Give --model.source as robustbench:NAME, timm:NAME, "
-        "FILE.py:factory or digits. A file of weights goes in --model.weights."
-    )
+    if name.rpartition(":")[0].endswith(".py"):
+        kind, rest = "file", name
+    elif kind not in kinds:
+        raise InputError(
+            f"{name!r} names no model. Give --model.source as robustbench:NAME, timm:NAME, "
+            "FILE.py:factory or digits. A file of weights goes in --model.weights."
+        )
+    # Imported only now, because timm and RobustBench each take seconds.
+    return import_module(f"lttta.sources.from_{kind}").load(rest, request)
 
 
 def _normalizes_inside(source: Source) -> bool:
@@ -104,23 +101,14 @@ def _per_channel(flag: str, values: Sequence[float] | None) -> tuple[float, ...]
         return None
     if len(values) not in (1, 3) or not all(math.isfinite(v) and abs(v) <= 1 for v in values):
         raise InputError(
-            f"--model.{flag} takes one value or three, for pixels in [0, 1], not {list(values)}. "
-            "Divide values meant for 0 to 255 by 255."
+            f"{option(f'model.{flag}')} takes one value or three, for pixels in [0, 1], not "
+            f"{list(values)}. Divide values meant for 0 to 255 by 255."
         )
     return tuple(map(float, values)) * (3 // len(values))
 
 
 def _read_class_names(path: Path) -> list[str]:
-    try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(
-            f"Cannot read class names from {path}: {error}. "
-            "Give --model.classes a UTF-8 text file with one name a line."
-        ) from error
-    names = [line.strip() for line in text.splitlines() if line.strip()]
+    names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
     if len(names) < 2:
         raise InputError(f"{path} names fewer than two classes. Write one name a line.")
     return names

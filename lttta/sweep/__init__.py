@@ -58,7 +58,8 @@ def main(argv: list[str]) -> int:
     if stopped := schedule.run(args.jobs):
         print("Stopped. Run the same command to carry on.")
         return stopped
-    results = [job.folder / "results.json" for job in jobs if job.command == "test"]
+    current = [job for job in jobs if job.command == "test" and job not in schedule.stale]
+    results = [job.folder / "results.json" for job in current]
     code = 0
     try:
         if results := [file for file in results if file.exists()]:

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from lttta.errors import InputError
 from lttta.methods import presets
+from lttta.runs.config import read_config
 from lttta.sweep.spec import Block, Flags, read_yaml
 
 MAX_RUNS = 100_000
@@ -24,6 +26,7 @@ FOLDER_FLAGS = ("model.fitted", "state")
 class Job:
     command: str
     flags: Flags
+    config: dict[str, Any]
     name: str
     output: Path
     needs: "Job | None" = None
@@ -37,9 +40,15 @@ class Job:
         return self.output / "logs" / f"{self.name}.log"
 
     @property
-    def receipt(self) -> Path:
-        """Written once a fit has ended well. A run has its results.json instead."""
-        return self.output / f"{self.name}.done"
+    def inputs_record(self) -> Path:
+        """Holds the fingerprint of the files and images that the job was started on."""
+        return self.output / "logs" / f"{self.name}.inputs"
+
+    def setting(self, flag: str) -> str | None:
+        """A flag's value, or else the config's."""
+        section, _, key = flag.partition(".")
+        value = self.flags.get(flag, self.config[section].get(key))
+        return None if value is None else str(value)
 
     def __str__(self) -> str:
         return self.name
@@ -52,6 +61,7 @@ class Job:
 def plan_jobs(blocks: Sequence[Block], output: Path) -> list[Job]:
     """Each distinct run once, after the fit that it needs."""
     meaning, needs_source_data = cache(_meaning), cache(presets.needs_source_data)
+    read = cache(read_config)
     jobs: dict[str, Job] = {}
 
     def add(command: str, flags: Flags, name: str, preset: str, needs: Job | None = None) -> Job:
@@ -60,7 +70,10 @@ def plan_jobs(blocks: Sequence[Block], output: Path) -> list[Job]:
         key = hashlib.sha256(repr(identity).encode()).hexdigest()
         if needs:
             flags = {**flags, "model.fitted": str(needs.folder)}
-        return jobs.setdefault(key, Job(command, flags, f"{name}-{key[:10]}", output, needs))
+        return jobs.setdefault(
+            key,
+            Job(command, flags, read(Path(flags["config"])), f"{name}-{key[:10]}", output, needs),
+        )
 
     for block in blocks:
         config = read_yaml(block.config)
@@ -147,11 +160,11 @@ def _meaning(flag: str, value: str) -> str:
         return os.path.realpath(path)
     # os.path's tests, unlike Path's, take any text: most values are no paths at all.
     named = sorted(path.glob("*")) if flag in FOLDER_FLAGS and os.path.isdir(path) else [path]
-    hashes = [_file_hash(file) for file in named if os.path.isfile(file)]
+    hashes = [file_hash(file) for file in named if os.path.isfile(file)]
     return " ".join([*hashes, factory]) if hashes else value
 
 
-def _file_hash(path: Path) -> str:
+def file_hash(path: Path) -> str:
     digest = hashlib.sha256()
     try:
         with path.open("rb") as file:

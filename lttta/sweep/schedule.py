@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import sys
 import time
@@ -17,8 +16,9 @@ from types import FrameType
 from filelock import FileLock, Timeout
 
 from lttta.errors import InputError, printable
-from lttta.runs import results
+from lttta.runs import config, results
 from lttta.sweep import worker
+from lttta.sweep.inputs import Inputs
 from lttta.sweep.jobs import Job
 
 SECONDS_TO_SAVE = 120
@@ -48,6 +48,8 @@ class Schedule:
         self.failures: dict[Job, str] = {}
         self.running: list[Running] = []
         self.ended = 0
+        self.inputs = Inputs(output)
+        self.stale: set[Job] = set()
 
     def print_commands(self) -> None:
         for job in self._unfinished():
@@ -79,6 +81,12 @@ class Schedule:
         runs = []
         for job in (job for job in self.jobs if job.command == "test"):
             try:
+                if any(self.inputs.changed(each) for each in (job, job.needs) if each):
+                    self.stale.add(job)
+                    raise InputError(
+                        "The images, or a file that the config names, changed after this was run. "
+                        "Choose another --output."
+                    )
                 if _finished(job):
                     continue
                 if job.needs and "data.root" not in job.needs.flags:
@@ -101,7 +109,7 @@ class Schedule:
         self.print_failures("cannot start")
         if not todo:
             return
-        on_cpu = all(job.flags.get("trainer.accelerator") == "cpu" for job in todo)
+        on_cpu = all(job.setting("trainer.accelerator") == "cpu" for job in todo)
         devices = [] if on_cpu else worker.cuda_devices()
         widest = max(_width(job, devices) for job in todo)
         slots = min(len(todo), at_a_time or max(1, len(devices) // max(1, widest)))
@@ -134,10 +142,8 @@ class Schedule:
         chosen = sorted(devices, key=load.__getitem__)[: _width(job, devices)]
         argv = _argv(job)
         try:
-            if "--resume" not in argv and job.folder.exists():
-                # It stopped before saving anything, and its name says that it is this job's.
-                shutil.rmtree(job.folder)
             job.log.parent.mkdir(parents=True, exist_ok=True)
+            self.inputs.record(job)
             with job.log.open("ab") as log:
                 log.write(os.fsencode(f"$ {shlex.join(['lttta', *argv])}\n"))
                 log_start = log.tell()
@@ -151,8 +157,6 @@ class Schedule:
         self.ended += 1
         if failure:
             self.failures[job] = failure
-        elif job.command == "fit":
-            job.receipt.touch()
         outcome = f"FAILED: {failure.splitlines()[-1]}" if failure else f"done in {seconds:.0f} s"
         print(f"[{self.ended}/{total}] {job} {outcome}", flush=True)
 
@@ -187,20 +191,22 @@ class Schedule:
 
 def _finished(job: Job) -> bool:
     if job.command == "fit":
-        return job.receipt.exists() and job.folder.is_dir()
+        return (job.folder / "fitted.safetensors").exists()  # It is written whole or not at all.
     outcome = results.read(job.folder)
     return outcome is not None and outcome["complete"]
 
 
 def _argv(job: Job) -> list[str]:
-    if job.command == "test" and (job.folder / "state.pt").exists():
+    if job.command == "test" and (job.folder / config.FILE).exists():
         return ["test", "--resume", str(job.folder)]
     return job.argv()
 
 
 def _width(job: Job, devices: list[str]) -> int:
     """How many devices a job takes."""
-    asked = job.flags.get("trainer.devices", "1")
+    asked = job.setting("trainer.devices") or "1"
+    if job.command == "fit":
+        return 1
     return int(asked) if asked.isdecimal() else len(devices)
 
 

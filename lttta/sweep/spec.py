@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from lttta.errors import InputError, suggest
+from lttta.files import read_text
 
 FORMAT = 1
 REPLACEABLE = ("config", "methods", "orders", "seeds", "source_data")
@@ -58,8 +59,8 @@ def _find(name: str, kind: str, packaged: Path, beside: Path | None = None) -> P
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        return _mapping(yaml.safe_load(path.read_bytes()), str(path))
-    except (OSError, yaml.YAMLError) as error:
+        return _mapping(yaml.safe_load(read_text(path)), str(path))
+    except yaml.YAMLError as error:
         raise InputError(f"Cannot read {path} as YAML: {error}") from error
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import runpy
 import signal
 import sys
 import threading
@@ -16,7 +17,7 @@ def _context() -> ForkServerContext:
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     context = multiprocessing.get_context("forkserver")
     # The first optimizer of every run would import torch._dynamo, which takes seconds.
-    context.set_forkserver_preload(["lttta.cli", "lttta.cli.stream", "torch._dynamo"])
+    context.set_forkserver_preload(["lttta.cli.commands", "torch._dynamo"])
     return context
 
 
@@ -61,12 +62,10 @@ def _run(argv: list[str], log: Path, environment: dict[str, str], sharing: int) 
 
     import torch
 
-    from lttta.cli import main
-
     threads = max(1, torch.get_num_threads() // sharing)
     torch.set_num_threads(threads)
     os.environ["OMP_NUM_THREADS"] = str(threads)
-    sys.exit(main(argv))
+    runpy.run_module("lttta", run_name="__main__")
 
 
 def _stop_with_the_sweep() -> None:

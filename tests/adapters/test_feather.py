@@ -1,5 +1,7 @@
 """Adapters on real architectures."""
 
+from functools import partial
+
 import pytest
 import timm
 import torch
@@ -9,8 +11,10 @@ import lttta
 from lttta.adapters.layers import ConvAdapter
 from lttta.methods import presets
 from lttta.sources.from_robustbench import zoo_models
+from tests.conftest import built
 from tests.models import tiny
 
+adapt = partial(lttta.adapt, check=False)  # These architectures are untrained.
 SMALL_VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 4, "num_heads": 2}
 FAMILIES = {
     "vit": lambda: timm.create_model("vit_tiny_patch16_224", num_classes=10, **SMALL_VIT),
@@ -55,7 +59,7 @@ def test_the_papers_parameter_counts(dataset, name, counts):
     model = (
         zoo_models()[dataset][name]["model"]() if name else timm.create_model("resnet50.tv_in1k")
     )
-    assert tuple(lttta.adapt(model, "feather")._built((32, 32), 2).counts.values()) == counts
+    assert tuple(built(adapt(model, "feather")).counts.values()) == counts
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -63,7 +67,7 @@ def test_any_family_starts_unchanged_and_learns(family):
     torch.manual_seed(0)
     model = FAMILIES[family]().eval().double()
     plain = {"mean": [0, 0, 0], "std": [1, 1, 1]}
-    adapted = lttta.adapt(model, "feather_tent", overrides={"statistics": None}, **plain)
+    adapted = adapt(model, "feather_tent", overrides={"statistics": None}, **plain)
     torch.testing.assert_close(adapted(images()), model(images().double()))
     weights = adapted._learner.weights
     moved = weights.split(weights.values != weights.start)
@@ -74,13 +78,13 @@ def test_any_family_starts_unchanged_and_learns(family):
 @pytest.mark.parametrize("method", [presets.DEFAULT_METHOD, "feather_fast", "roid", "sar"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_any_family_runs(family, method):
-    adapted = lttta.adapt(FAMILIES[family](), method)
+    adapted = adapt(FAMILIES[family](), method)
     assert all(adapted(images(count)).isfinite().all() for count in (4, 1))
 
 
 def test_timms_fused_norms_keep_their_activation():
     model = FAMILIES["efficientnet"]()
-    adapted = lttta.adapt(model, "bn_adapt", mean=[0, 0, 0], std=[1, 1, 1])
+    adapted = adapt(model, "bn_adapt", mean=[0, 0, 0], std=[1, 1, 1])
     torch.testing.assert_close(adapted(images()), model.train()(images()), rtol=1e-3, atol=1e-4)
 
 
@@ -97,7 +101,7 @@ def test_an_adapter_is_its_two_convolutions(channels):
 
 def test_sar_spares_the_top_of_each_family():
     def trained(model):
-        return set(lttta.adapt(model, "sar")._built((32, 32), 2).weights.parameters)
+        return set(built(adapt(model, "sar")).weights.parameters)
 
     vit, resnet = trained(FAMILIES["vit"]()), trained(FAMILIES["groupnorm_resnet"]())
     assert {name.split(".norm")[0] for name in vit} == {"blocks.0", "blocks.1", "blocks.2"}
@@ -105,7 +109,7 @@ def test_sar_spares_the_top_of_each_family():
 
 
 def test_a_saved_state_holds_no_frozen_weights():
-    adapted = lttta.adapt(tiny(), "feather_fast")
+    adapted = adapt(tiny(), "feather_fast")
     adapted(images())
     student = adapted.state_dict()["learner"]["student"]
     assert all(".adapter." in name or value.ndim == 1 for name, value in student.items())
@@ -113,7 +117,7 @@ def test_a_saved_state_holds_no_frozen_weights():
 
 def test_the_rate_follows_the_models_family():
     def rate(model):
-        learner = lttta.adapt(model, "feather_tent", benchmark="imagenetc")._built((32, 32), 2)
+        learner = built(adapt(model, "feather_tent", benchmark="imagenetc"))
         return learner.optimizer.defaults["lr"]
 
     assert rate(FAMILIES["vit"]()) == 1e-3 and rate(tiny()) == 2.5e-5

@@ -16,17 +16,16 @@ from lttta.auto.referee import Referee
 from lttta.cli import main
 from lttta.data import digits
 from lttta.errors import InputError
-from lttta.sources.digits import from_digits
-from tests.models import TRAJECTORIES, reference, stored, tiny, without_norms
+from lttta.sources import load_source
+from tests.conftest import built
+from tests.models import TRAJECTORIES, Then, reference, stored, tiny, without_norms
 
 LEARNING = {"trainable": "norms", "optimizer": "torch.optim.SGD", "optimizer.lr": 0.1}
 
 
 @pytest.fixture(scope="module")
 def model():
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        return from_digits(None).model.eval().requires_grad_(False)
+    return load_source("digits").model.requires_grad_(False)
 
 
 def stream_of(domains, by_class=False):
@@ -132,12 +131,13 @@ def test_models_with_flat_norms_or_none():
     flat = nn.Sequential(without_norms(), nn.BatchNorm1d(10, affine=False)).eval()
     for model in (flat, without_norms()):
         for images in (noise(1), noise(20)):
-            assert lttta.adapt(model)(images).isfinite().all()
+            assert lttta.adapt(model, check=False)(images).isfinite().all()
 
 
 @pytest.mark.parametrize("statistics", ["Lookalikes", "BatchStatistics"])
 def test_learning_waits_for_enough_images_and_resumes(statistics):
     overrides = {**LEARNING, "statistics": statistics, "objective.learn_every": 8}
+    overrides["objective.keep_images"] = True
     whole, resumed = (lttta.adapt(tiny(), overrides=overrides) for _ in range(2))
     batches = noise(20).split(2)
     for batch in batches[:3]:
@@ -153,7 +153,7 @@ def test_bad_settings_are_refused(stream, tmp_path, capsys):
     flags = ["--method=auto", "--model.objective.views=5", f"--output={tmp_path}"]
     assert main(["test", *stream, *flags]) == 2
     assert "objective.views" in capsys.readouterr().err
-    with pytest.raises(InputError, match="objective.views must be from 1 to 4"):
+    with pytest.raises(InputError, match=r"overrides\['objective.views'\] must be from 1 to 4"):
         lttta.adapt(tiny(), overrides={"objective.views": 5})
 
 
@@ -210,7 +210,7 @@ class ForInference(nn.Module):
 @pytest.mark.parametrize("habit", ["no_grad", "in_place"])
 def test_a_model_with_no_backward_pass_still_predicts(habit):
     overrides = {"objective.learn_every": 4, "objective.probe_depth": False}
-    adapted = lttta.adapt(ForInference(habit), overrides=overrides)
+    adapted = lttta.adapt(ForInference(habit), overrides=overrides, check=False)
     assert adapted(noise(8)).isfinite().all() and adapted.health()["failed_backwards"] == 1
 
 
@@ -247,7 +247,7 @@ def test_a_state_of_other_settings_is_refused_whole(setting):
 
 def test_the_default_trains_two_adapters_and_the_norms():
     model = tiny()
-    learner = lttta.adapt(model, overrides={"adapters.group_size": 1})._built((32, 32), 4)
+    learner = built(lttta.adapt(model, overrides={"adapters.group_size": 1}))
     hosts = {name.split(".adapter.")[0] for name in learner.weights.parameters if "adapter" in name}
     assert hosts == {"2.1.conv1", "2.2.conv1"} and "1.weight" in learner.weights.parameters
 
@@ -257,12 +257,12 @@ def test_the_default_trains_two_adapters_and_the_norms():
 )
 def test_only_learning_is_blamed_for_a_collapse(model, learned, runs, collapsed):
     adapted = lttta.adapt(model)
-    adapted(stream_of(["clean"])[0][:64])
+    adapted(images := stream_of(["clean"])[0][:64])
     learner = adapted._learner
     learner.weights.values.add_(0.01 * learned)
-    learner.logits, learner.signals["class_runs"] = torch.zeros(64, 10), runs
-    learner.method.health.probe(learner)
-    assert (learner.method.health.collapsed_at is not None) == collapsed
+    learner.method.objective.runs.tally.copy_(torch.tensor([100, 10 + 90 * runs, 10]))
+    learner.health.probe(images, torch.zeros(64, 10), 1)
+    assert (learner.health.collapsed_at is not None) == collapsed
 
 
 def test_learning_in_pieces_gives_the_whole_batchs_step(monkeypatch):
@@ -274,7 +274,7 @@ def test_learning_in_pieces_gives_the_whole_batchs_step(monkeypatch):
     def gradient():
         adapted = lttta.adapt(model)
         adapted(noise(64))
-        return adapted._learner.weights.gradient, adapted._learner.network.backward_piece
+        return adapted._learner.weights.gradient, adapted._learner.method.objective.learning.piece
 
     in_pieces, piece = gradient()
     monkeypatch.setattr("lttta.auto.learning.BACKWARD_PIECE", 64)
@@ -298,3 +298,30 @@ def test_the_trajectory_that_0_2_0_recorded(case, overrides):
     logits = torch.cat(list(map(lttta.adapt(reference(), overrides=overrides), images.split(12))))
     with np.load(TRAJECTORIES.with_name("auto_trajectories.npz")) as recorded:
         torch.testing.assert_close(logits.numpy(), recorded[case], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "message",
+    ["DefaultCPUAllocator: can't allocate memory", "CUDA error: an illegal memory access"],
+)
+def test_a_fault_in_the_backward_pass_is_not_taken_for_a_model_that_cannot_learn(message):
+    def fail(gradient):
+        raise RuntimeError(message)
+
+    def hooked(logits):
+        if logits.requires_grad:
+            logits.register_hook(fail)
+        return logits
+
+    overrides = {"objective.learn_every": 4, "objective.probe_depth": False}
+    with pytest.raises(RuntimeError, match=message):
+        lttta.adapt(Then(tiny(), hooked), overrides=overrides)(noise(8))
+
+
+def test_a_state_without_its_images_waits_for_a_whole_step():
+    overrides = {"objective.learn_every": 8, "objective.probe_depth": False}
+    first, loaded = (lttta.adapt(tiny(), overrides=overrides) for _ in range(2))
+    first(noise(6))
+    loaded.load_state_dict(first.state_dict())
+    updates = [(loaded(batch), loaded._learner.updated)[1] for batch in noise(8).split(2)]
+    assert updates == [False, False, False, True]

@@ -3,7 +3,9 @@
 import csv
 import errno
 import os
-import signal
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,22 +13,10 @@ from filelock import FileLock
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lttta.cli import main
-from lttta.core.learner import Learner
 from lttta.methods import presets
 from lttta.runs import state
-from tests.conftest import MODELS, read_results
+from tests.conftest import MODELS, interrupt_at, read_results
 from tests.layouts import write_cifar_c, write_class_folders, write_image, write_imagenet_c
-
-
-def interrupt_at(step_number, monkeypatch):
-    step = Learner.step
-
-    def interrupted(learner, images):
-        if learner.steps == step_number:
-            os.kill(os.getpid(), signal.SIGINT)
-        return step(learner, images)
-
-    monkeypatch.setattr(Learner, "step", interrupted)
 
 
 def test_quickstart_beats_the_frozen_model_in_an_empty_folder(tmp_path, monkeypatch, capsys):
@@ -127,14 +117,14 @@ def test_the_documented_objective_runs_from_the_users_file(run, tmp_path, monkey
     ("flags", "words"),
     [
         (["--method=faether"], "Did you mean 'feather'"),
-        (["--data.domains=[fgo]"], "fog"),
+        (["--data.domains=[fgo]"], "Did you mean 'fog'"),
         (["--data.severity=6"], "1 to 5"),
-        (["--data.samples_per_domain=50"], "40"),
-        (["--data.root=nowhere"], "nowhere"),
-        (["--model.optimizer.rate=1"], "rate"),
+        (["--data.samples_per_domain=50"], "is 50, but 'fog' has only 40"),
+        (["--data.root=nowhere"], "There is no data at"),
+        (["--model.optimizer.rate=1"], "optimizer.rate"),
         (["--model.optimizer.lr=-1"], "--model.optimizer"),
-        ([f"--model.source={MODELS}:tiny100"], "100"),
-        ([f"--model.weights={MODELS}"], "models.py"),
+        ([f"--model.source={MODELS}:tiny100"], "has 100 classes, but CIFAR-10-C has 10"),
+        ([f"--model.weights={MODELS}"], "not a file of weights"),
         (["--method=petal_fim"], "lttta fit"),
         (["--method=eata", "--model.fitted=nowhere"], "lttta fit"),
         (["--model.teacher=null"], "EMATeacher"),
@@ -145,7 +135,10 @@ def test_the_documented_objective_runs_from_the_users_file(run, tmp_path, monkey
         (["--trainer.precision=bf16-true"], "bf16-mixed"),
         (["--trainer.gradient_clip_val=1"], "no effect"),
         (["--config=missing.yaml"], "quickstart"),
-        (["--state=nowhere"], "nowhere"),
+        (["--state=nowhere"], "nowhere is missing"),
+        (["--trainer.devices=two"], "--trainer.devices is 'two'"),
+        (["--trainer.accelerator=tpu"], "--trainer.accelerator cpu"),
+        ([f"--model.source={MODELS}:no_running_statistics", "--data.batch_size=9"], "batch of one"),
     ],
 )
 def test_bad_input_stops_before_the_stream(flags, words, stream, tmp_path, capsys):
@@ -249,10 +242,39 @@ def test_a_labelled_folder_is_scored_with_the_default_method(tmp_path):
     ]
 
 
-def test_help_and_the_list_of_methods(capsys):
-    assert main([]) == main(["methods"]) == main(["test", "--help"]) == 0
-    printed = capsys.readouterr().out
-    assert all(word in printed for word in [*presets.names(), "--model.optimizer", "--data.root"])
+def test_the_list_of_methods(capsys):
+    assert main(["methods"]) == 0
+    assert set(presets.names()) <= set(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("command", ["test", "predict", "fit"])
+def test_the_short_help_names_only_flags_that_the_long_one_has(command, capsys):
+    def flags(flag):
+        assert main([command, flag]) == 0
+        return set(re.findall(r"--[\w.]*\w", capsys.readouterr().out))
+
+    short, everything = flags("--help"), flags("--help_all")
+    assert len(everything) > 5 * len(short) / 2 and "--data.root" in short
+    assert short - everything <= {"--help_all", "--model.optimizer.lr"}
+
+
+def test_help_fits_a_screen_and_light_commands_need_no_torch():
+    code = """
+import contextlib, io, sys
+from lttta.cli import main, usage
+for arguments in [[], *([command, "--help"] for command in usage.COMMANDS)]:
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(arguments) == 0
+    assert 2 < printed.getvalue().count("\\n") <= 40, arguments
+assert main(["report", "tests/stored/0.2.0/auto/unbroken_results.json"]) == 0
+assert not {"torch", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=MODELS.parents[1])
+
+
+def test_a_part_of_auto_is_found_by_its_name_alone():
+    code = "from lttta.methods import parts; parts.build({'statistics': 'Lookalikes'})"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=MODELS.parents[1])
 
 
 def test_a_finished_run_without_its_state_is_still_not_overwritten(run, tmp_path):

@@ -1,11 +1,12 @@
 """Single steps against their equations, and the Python API's guards."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from torch import nn
 from torch.utils.data import DataLoader
 from torchmetrics.functional.classification import multiclass_calibration_error
@@ -13,14 +14,17 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 import lttta
 from lttta.callbacks.metrics import Scores
 from lttta.core.fit_file import Fitted
+from lttta.core.parts import LearnerView
 from lttta.core.source import hash_tensors
+from lttta.data import digits as data
 from lttta.errors import InputError
 from lttta.methods import presets
-from tests.conftest import MODELS
+from tests.conftest import MODELS, built
 from tests.every_preset import build_module
-from tests.models import reference, stored, tiny
+from tests.models import digits, no_running_statistics, reference, stored, tiny, without_norms
 
 PLAIN_SGD = {"optimizer": {"class_path": "torch.optim.SGD", "init_args": {"lr": 0.1}}}
+RESTORE_ALL = {"restoration.probability": 1, "teacher.decay": 0.5, "objective.views": 1}
 BATCHES = stored("x")[""].double() / 255
 
 
@@ -90,7 +94,7 @@ def test_bf16_trains_every_parameter_and_sees_the_update():
 def test_a_loss_that_is_not_finite_never_reaches_the_weights():
     model = tiny()
     model[-1].register_forward_hook(lambda layer, inputs, logits: logits * torch.inf)
-    adapted = lttta.adapt(model, "tent")
+    adapted = lttta.adapt(model, "tent", check=False)
     adapted(torch.rand(4, 3, 32, 32))
     weights = adapted._learner.weights
     assert torch.equal(weights.values, weights.start) and adapted.health()["skipped_updates"] == 1
@@ -132,18 +136,74 @@ def test_a_state_for_another_model_is_refused():
         lttta.adapt(tiny(seed=1), "tent").load_state_dict(adapted.state_dict())
 
 
-def test_the_gate_lies_below_the_models_confidence():
-    confidence = reference()(BATCHES[0]).softmax(1).amax(1).detach()
-    gate = lttta.confidence_gate(reference(), BATCHES[0])
-    assert gate == pytest.approx(float(confidence.quantile(0.05)) - 0.05)
+def test_the_gate_lets_source_batches_through_and_fires_under_a_shift():
+    model, (images, _) = digits(), data.training_set()
+    gate = lttta.confidence_gate(model, images[:200])
+    confidence = model(images[:200] / 255).softmax(1).amax(1)
+    assert (confidence < gate + 0.05).sum() == 10
+
+    def fires(images):
+        overrides = {"objective.gate": gate, "objective.views": 1, "statistics": None}
+        adapted = lttta.adapt(model, "cotta", overrides=overrides)
+        adapted(images)
+        return adapted._learner.signals["gate_fired"]
+
+    assert not fires(images[200:400]) and fires(images[200:400] // 2 + 40)
 
 
 @pytest.mark.parametrize(
-    "options", [{"benchmark": "imagenet-c"}, {"std": [0]}, {"mean": [123]}, {"batch_size": -4}]
+    ("method", "options", "words"),
+    [
+        ("tent", {"benchmark": "imagenet-c"}, "Did you mean 'imagenetc'"),
+        ("tent", {"std": [0]}, "`std` must be above 0"),
+        ("tent", {"mean": [123]}, "`mean` takes one value or three"),
+        ("tent", {"batch_size": -4}, "batch_size 1 or more"),
+        ("tent", {"overrides": {"optimiser.lr": 1}}, "optimiser.lr"),
+        ("tent", {"overrides": {"optimizer.lr": -1}}, "overrides['optimizer']"),
+        ("tent", {"overrides": {"optimizer": None}}, "overrides['objective']"),
+        ("tent", {"overrides": {"trainable": "adapters"}}, "overrides={'adapters': 'Feather'}"),
+        ("feather", {"overrides": {"teacher": None}}, "overrides={'teacher': 'EMATeacher'}"),
+        ("feather", {"overrides": {"teacher.decay": 2}}, "overrides['teacher.decay']"),
+        ("feather", {"overrides": {"adapters.layers": ["x"]}}, "overrides['adapters.layers']"),
+        ("eata", {}, "fitted='DIR'"),
+    ],
 )
-def test_wrong_options_are_refused(options):
-    with pytest.raises(InputError):
-        lttta.adapt(tiny(), "tent", **options)
+def test_refusals_name_pythons_arguments(method, options, words):
+    with pytest.raises(InputError) as refusal:
+        lttta.adapt(tiny(), method, **options)(BATCHES[0])
+    assert words in str(refusal.value) and "--model" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("method", ["bn_adapt", "tent", "note", "ecotta", "feather"])
+def test_a_model_that_does_not_suit_is_told_the_method_in_pythons_words(method):
+    with pytest.raises(InputError, match="method='|fitted='"):
+        lttta.adapt(without_norms(), method)(BATCHES[0])
+
+
+@pytest.mark.parametrize("method", ["auto", "tent", "source"])
+def test_a_model_that_cannot_take_one_image_refuses_it_and_goes_on(method):
+    adapted, images = lttta.adapt(no_running_statistics(), method), torch.rand(8, 3, 32, 32)
+    for _ in range(2):
+        with pytest.raises(InputError, match="batch of one image"):
+            adapted(images[:1])
+        assert adapted(images).isfinite().all()
+    assert adapted._learner.steps == 2
+
+
+def test_the_callbacks_act_within_the_step_in_their_order():
+    adapted, images = lttta.adapt(tiny(), "cotta", overrides=RESTORE_ALL), BATCHES[0]
+    adapted(images)
+    learner = adapted._learner
+    # The teacher took the update, and only then was the student restored.
+    assert not learner.weights.moved()
+    assert not torch.equal(learner.method.teacher.values, learner.weights.start)
+    assert all(isinstance(each, Callback) for each in learner.method.callbacks)
+
+
+def test_the_manual_lists_the_protocol_that_parts_see():
+    members = {name for name in vars(LearnerView) if not name.startswith("_")}
+    page = (MODELS.parents[1] / "docs/own-method.md").read_text()
+    assert set(re.findall(r"`learner\.(\w+)", page)) == members
 
 
 def test_probabilities_and_copies_are_refused():
@@ -155,5 +215,5 @@ def test_probabilities_and_copies_are_refused():
 
 def test_overrides_take_python_values():
     overrides = {"optimizer": torch.optim.SGD, "optimizer.lr": np.float64(1e-5), "freeze_top": True}
-    learner = lttta.adapt(tiny(), "tent", overrides=overrides)._built((8, 8), 2)
+    learner = built(lttta.adapt(tiny(), "tent", overrides=overrides))
     assert type(learner.optimizer) is torch.optim.SGD and learner.optimizer.defaults["lr"] == 1e-5

@@ -1,13 +1,16 @@
 import os
 import shutil
+import struct
 import sys
 import tracemalloc
 import unicodedata
+import zlib
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from timm.data import create_transform
 from torchvision import transforms
 
 from lttta.data import images
@@ -278,3 +281,78 @@ def test_a_corruption_grows_with_its_severity(tmp_path, name):
 def test_flags_that_do_not_fit_the_folder_are_refused(tmp_path, flags, message):
     with pytest.raises(InputError, match=message):
         opened(write_class_folders(tmp_path, ["a", "b", "c"], 1, ["x", "y"]), source(3), **flags)
+
+
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path):
+    for name in ("猫", "ж", "é", "犬1", "ß"):
+        write_image(tmp_path / name / "a.png")
+        (tmp_path / "list.csv").write_bytes(f"path,label\n{name}/a.png,0\n".encode())
+        assert joined(opened(tmp_path / "list.csv"), "paths") == [f"{name}/a.png"]
+
+
+def test_what_a_link_leads_to_counts_once_and_under_its_own_name(tmp_path):
+    root = tmp_path / "root"
+    for name in ("root/monday/a.png", "root/.store/b.png", "outside/deep/c.png", "d.png"):
+        write_image(tmp_path / name)
+    links = {"latest": "monday", "last.png": "monday/a.png", "b.png": ".store/b.png"}
+    links |= {"x": "../outside/deep", "y": "../outside", "z": "../outside", "d.png": "../d.png"}
+    for name, target in links.items():
+        (root / name).symlink_to(target)
+    data = opened(root, labelled=False)
+    assert joined(data, "paths") == ["b.png", "d.png", "monday/a.png", "x/c.png"]
+    assert "links to what is listed anyway: 3" in data.describe()
+
+
+@pytest.mark.parametrize(
+    ("bits", "kind", "suffix"),
+    [(10, np.uint16, "png"), (12, np.uint16, "tif"), (8, np.int32, "tif"), (8, np.float32, "tif")],
+)
+def test_part_of_a_types_range_is_refused_until_the_bit_depth_is_given(
+    tmp_path, bits, kind, suffix
+):
+    greys = np.stack([pixels(0)[..., 0], pixels(1)[..., 0] // 8])  # The dark one must stay dark.
+    for row, grey in enumerate(greys):
+        Image.fromarray(grey.astype(kind) * 2 ** (bits - 8)).save(tmp_path / f"{row}.{suffix}")
+    for wrong in ({}, {"bit_depth": 6}):
+        with pytest.raises(InputError, match=f"--data.bit_depth {bits},"):
+            opened(tmp_path, labelled=False, **wrong)
+    read = joined(opened(tmp_path, labelled=False, bit_depth=bits), "images")
+    assert np.abs(read[:, 0].numpy().astype(int) - greys).max() <= 1
+
+
+def test_a_dark_image_among_full_16_bit_ones_keeps_their_scale(tmp_path):
+    for row, value in enumerate((60000, 2570)):
+        Image.fromarray(np.full((4, 4), value, np.uint16)).save(tmp_path / f"{row}.png")
+    assert joined(opened(tmp_path, labelled=False), "images")[:, 0, 0, 0].tolist() == [233, 10]
+
+
+def test_16_bit_colour_that_uses_part_of_its_range_is_refused(tmp_path):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    def write(value):
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
+        data = chunk(b"IDAT", zlib.compress(struct.pack(">BHHH", 0, *[value] * 3)))
+        (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b""))
+
+    write(4000)
+    with pytest.raises(InputError, match="fill 12"):
+        opened(tmp_path, labelled=False)
+    write(0xC000)
+    assert (joined(opened(tmp_path, labelled=False), "images") == 0xC0).all()
+
+
+@pytest.mark.parametrize("crop", ["center", "squash", "border"])
+@pytest.mark.parametrize("fraction", [1.0, 0.9])
+def test_each_crop_mode_matches_timm(tmp_path, crop, fraction):
+    sizes = np.random.default_rng(1).integers(20, 150, (12, 2)).tolist()
+    paths = [write_image(tmp_path / f"{i}.png", i, tuple(size)) for i, size in enumerate(sizes)]
+    shared = {"mean": (0.4, 0.5, 0.6), "interpolation": "bicubic"}
+    theirs = create_transform(36, crop_pct=fraction, crop_mode=crop, normalize=False, **shared)
+    model = source(input_size=36, crop_fraction=fraction, crop=crop, **shared)
+    data = opened(tmp_path, model, labelled=False)
+    expected = torch.stack([theirs(Image.open(path)) for path in paths])
+    assert (joined(data, "images").int() - expected).abs().max() <= 2
+    assert data.protocol()["crop"] == crop

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,18 +11,19 @@ import timm
 import torch
 from torch import nn
 
-import lttta.export
 from lttta.adapters import Feather
 from lttta.cli import main
 from lttta.core.learner import Learner
 from lttta.core.method import Method
-from lttta.export.freezing import freeze
+from lttta.data import digits
+from lttta.export import comparison, program
+from lttta.export.freezing import follows_the_stream, freeze
 from lttta.methods import presets
 from lttta.norms import BatchStatistics
 from lttta.objectives import Entropy
 from lttta.sources import Source
 from tests import models
-from tests.layouts import write_unlabelled
+from tests.layouts import write_digits, write_unlabelled
 
 SERVE = """
 import sys, torch
@@ -63,10 +65,16 @@ def learners(monkeypatch):
 
 @pytest.fixture
 def untraced(monkeypatch):
-    """The frozen models, in place of programs, which take a second each."""
+    """The fixed models, in place of programs, which take a second each."""
     frozen = []
-    monkeypatch.setattr(lttta.export, "_program", lambda model, size: frozen.append(model) or b"")
+    monkeypatch.setattr(program, "trace", lambda model, size: frozen.append(model) or b"")
     return frozen
+
+
+@pytest.fixture
+def first_candidate(monkeypatch):
+    """Export what the method used, however the comparison goes."""
+    monkeypatch.setattr(comparison, "best", lambda rows: 0)
 
 
 @pytest.fixture
@@ -97,11 +105,13 @@ def one_of_each_kind():
 
 @pytest.mark.parametrize("method", one_of_each_kind())
 def test_every_kind_of_preset_keeps_its_logits_whatever_the_batch(
-    method, run, fitted, learners, untraced, snow
+    method, run, fitted, learners, untraced, first_candidate, snow
 ):
     flags = [f"--model.fitted={folder}"] if (folder := fitted(method)) else []
     if presets.load(method)["model"].get("teacher"):
         flags += ["--model.objective.views=1"]
+    if method == "auto":  # Then its norms follow the stream at every depth.
+        flags += ["--model.objective.probe_depth=false"]
     run(f"--method={method}", *flags, output="run")
     learner = learners[-1]
     export()
@@ -111,7 +121,9 @@ def test_every_kind_of_preset_keeps_its_logits_whatever_the_batch(
         torch.testing.assert_close(untraced[0](snow[:1]), expected[:1], atol=1e-3, rtol=1e-3)
 
 
-def test_the_teacher_is_served_by_a_process_that_never_imports_lttta(run, learners, snow):
+def test_the_teacher_is_served_by_a_process_that_never_imports_lttta(
+    run, learners, first_candidate, snow
+):
     flags = "--model.optimizer.lr=0.05", "--model.teacher.decay=0.5", "--model.objective.views=2"
     run("--method=feather", "--model.objective.gate=1", "--model.mean=[0.4]", *flags, output="run")
     expected = adapted_logits(learners[0], snow)
@@ -126,7 +138,7 @@ def test_the_teacher_is_served_by_a_process_that_never_imports_lttta(run, learne
 
 
 def test_without_adapters_the_weights_load_into_the_source_architecture(
-    run, learners, untraced, snow
+    run, learners, untraced, first_candidate, snow
 ):
     run("--method=tent", output="run")
     assert export()["fits_source_architecture"]
@@ -156,12 +168,14 @@ def test_adapters_fold_only_where_that_is_exact(build, layers, counts):
     learner.weights.values += 0.1 * torch.randn_like(learner.weights.values)
     images = torch.rand(4, 3, 32, 32)
     expected = adapted_logits(learner, images)
-    served, *found = freeze(learner.network, images)
+    served, *found = freeze(
+        learner.network, images, dict.fromkeys(follows_the_stream(learner.network), 1)
+    )
     assert tuple(found) == counts
     torch.testing.assert_close(served(images), expected)
 
 
-def test_a_predict_run_whose_images_are_gone_takes_others(untraced, capsys):
+def test_a_predict_run_whose_images_are_gone_takes_others(untraced, first_candidate, capsys):
     write_unlabelled("photos")
     flags = f"--model.source={models.__file__}:tiny", "--data.root=photos", "--method=tent"
     assert main(["predict", *flags, "--output=run"]) == 0
@@ -178,7 +192,7 @@ def test_refusals_say_why_and_write_nothing(run, capsys):
         return capsys.readouterr().err
 
     Path("net.py").write_text(BRANCHING)
-    run("--method=source", "--model.source=net.py:build", output="run")
+    run("--method=source", "--model.source=net.py:build", "--model.check=false", output="run")
     assert "holds no run" in refusal(folder="nowhere")
     assert "not an empty folder" in refusal(output="run")
     assert "cannot capture" in refusal()
@@ -186,3 +200,49 @@ def test_refusals_say_why_and_write_nothing(run, capsys):
     assert "other source weights" in refusal()
     Path("run/state.pt").write_bytes(Path("run/state.pt").read_bytes()[:100])
     assert "cut short" in refusal()
+
+
+def error_of(predicted, labels):
+    return 100 * float((torch.as_tensor(predicted) != labels).float().mean())
+
+
+@pytest.mark.parametrize("order", ["stored", "shuffled"])
+@pytest.mark.parametrize("classes", [(3, 8), (4,)])
+def test_an_export_from_few_classes_is_no_worse_than_the_frozen_model(classes, order, untraced):
+    write_digits("photos", [str(digit) * (digit in classes) for digit in range(10)], 70)
+    flags = "--model.source=digits", "--data.root=photos", f"--data.sample_order={order}"
+    assert main(["predict", *flags, "--output=run"]) == 0
+    rows = {row["name"]: row for row in export()["comparison"]["rows"]}
+    images, labels = digits.stream_set("clean", 0)
+    chosen = torch.isin(labels, torch.tensor(classes))
+    images, labels = images[chosen] / 255, labels[chosen]
+    errors = [error_of(model(images).argmax(1), labels) for model in (*untraced, models.digits())]
+    assert errors[0] <= errors[1] + 1
+    assert rows["the student, on the stream's statistics"]["agreement"] < 70
+    assert rows["the frozen model"]["error"] is None
+
+
+def test_under_a_shift_the_export_keeps_the_gain_and_prints_the_errors(untraced, capsys):
+    flags = "--method=auto", "--data.domains=contrast", "--data.samples_per_domain=300"
+    assert main(["test", "--config=configs/quickstart.yaml", *flags, "--output=run"]) == 0
+    facts, printed = export(), capsys.readouterr().out
+    images, labels = (part[300:] for part in digits.stream_set("contrast", 5))
+    errors = [error_of(m(images / 255).argmax(1), labels) for m in (*untraced, models.digits())]
+    assert errors[0] < errors[1] - 40 and facts["network"] == "student"
+    for row in facts["comparison"]["rows"]:
+        assert re.search(f"{row['name']} +{row['agreement']:.1f} +{row['error']:.1f}", printed)
+
+
+def test_an_export_of_a_run_that_lost_to_the_frozen_model_says_so(untraced, capsys):
+    write_digits("photos", ["", "", "", "3", "4"], 40)
+    flags = "--model.source=digits", "--data.root=photos", "--method=bn_adapt"
+    assert main(["test", *flags, "--output=run"]) == 0
+    export()
+    assert "worse than the frozen model on these images" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("model", ["squeezing", "squeezing_inside"])
+def test_a_squeezing_model_is_exported_for_one_image_too(model, run, snow):
+    run("--method=tent", f"--model.source={models.__file__}:{model}", output="run")
+    export()
+    assert torch.export.load("served/model.pt2").module()(snow[:1]).shape == (1, 10)

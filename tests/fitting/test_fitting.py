@@ -23,6 +23,7 @@ from lttta.norms import BatchStatistics
 from lttta.objectives import Entropy
 from lttta.priors import FisherPenalty, Posterior
 from lttta.sources import Source
+from tests.models import TRAJECTORIES
 
 CPU = torch.device("cpu")
 # Three classes of images, each brightest in one channel, and a net that knows so.
@@ -126,7 +127,7 @@ def test_without_a_benchmark_the_image_size_chooses_the_recipe():
 
 
 def test_the_fisher_matches_the_authors():
-    stored = np.load(Path(__file__).with_name("trajectories.npz"))
+    stored = np.load(TRAJECTORIES)
     model = nn.Sequential()
     for number, (narrow, wide) in enumerate([(3, 8), (8, 16)], 1):
         model.add_module(f"conv{number}", nn.Conv2d(narrow, wide, 3, number, 1, bias=False))

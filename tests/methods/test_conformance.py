@@ -4,19 +4,24 @@ import copy
 import multiprocessing
 import os
 import signal
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils._pytree import tree_leaves
 
 import lttta
 from lttta.cli import main
 from lttta.core.learner import Learner
+from lttta.core.network import Network
 from lttta.methods import presets
 from lttta.runs import state
-from tests.conftest import read_results
-from tests.models import tiny
+from tests.conftest import built, read_results
+from tests.models import squeezing, squeezing_inside, tiny
 
 pytestmark = pytest.mark.parametrize("method", presets.names())
 
@@ -41,9 +46,9 @@ def flags(method, fitted):
     return [f"--method={method}", *(f"--model.{key}={value}" for key, value in settings.items())]
 
 
-def adapt(method, fitted, model=None):
-    options = {"benchmark": "cifar10c", "fitted": fitted(method), "overrides": overrides(method)}
-    return lttta.adapt(model or tiny(), method, **options)
+def adapt(method, fitted, model=None, more=None, **options):
+    options |= {"fitted": fitted(method), "overrides": overrides(method) | (more or {})}
+    return lttta.adapt(model or tiny(), method, benchmark="cifar10c", **options)
 
 
 def batches(cifar):
@@ -76,7 +81,7 @@ def test_the_api_gives_the_command_lines_logits_with_no_labels(method, unbroken,
     adapted = adapt(method, fitted)
     with torch.inference_mode():
         logits = torch.cat([adapted(images.clone(), first) for images, first in batches(cifar)])
-    torch.testing.assert_close(logits, unbroken(method)[1], rtol=0, atol=1e-5)
+    torch.testing.assert_close(logits, unbroken(method)[1], rtol=0, atol=0)
 
 
 def test_results_state_the_cost_and_the_use_of_source_data(method, unbroken):
@@ -91,29 +96,35 @@ def test_only_what_is_declared_moves(method, fitted, cifar):
     model = tiny()
     original = copy.deepcopy(model.state_dict())
     adapted = adapt(method, fitted, model)
-    learner = adapted._built((32, 32), 4)
+    learner = built(adapted)
     before = {name: value.clone() for name, value in learner.network.model.named_parameters()}
-    for images, _ in list(batches(cifar))[:3]:
+    moved = set()
+    for images, _ in [*batches(cifar)] * 2:
         adapted(images)
-    gradients = learner.weights.split(learner.weights.gradient)
-    restores = learner.method.restoration is not None or learner.events["resets"]
-    for name, value in learner.network.model.named_parameters():
-        if name not in gradients:
-            assert torch.equal(value, before[name]), name
-        elif gradients[name].abs().max() > 1e-2 and not restores:
-            assert not torch.equal(value, before[name]), name
+        now = learner.network.model.named_parameters()
+        moved |= {name for name, value in now if not torch.equal(value, before[name])}
+    # From the preset and the model, not from what the learner says that it trains.
+    added = {name for name in before if name not in original}
+    norms = {name for name in before if name.startswith("1.") or ".bn1." in name} - added
+    declared = {"norms": norms, "adapters": norms | added, "adapters_only": added}
+    declared |= {"nothing": set(), "everything": set(before)}
+    expected = declared[presets.load(method)["model"].get("trainable", "nothing")]
+    # Batch statistics cancel a convolution's bias, which then has no gradient.
+    assert {name for name in expected if ".adapter." not in name or "bias" not in name} <= moved
+    assert moved <= expected
     torch.testing.assert_close(model.state_dict(), original, rtol=0, atol=0)
     assert all(parameter.requires_grad for parameter in model.parameters())
 
 
 def test_a_reset_and_a_saved_state_are_complete(method, fitted, cifar):
-    stream, adapted = [images for images, _ in batches(cifar)], adapt(method, fitted)
+    exact = {"objective.keep_images": True} if "objective.learn_every" in overrides(method) else {}
+    stream, adapted = [images for images, _ in batches(cifar)], adapt(method, fitted, more=exact)
     first = [adapted(images) for images in stream[:3]]
     saved = adapted.state_dict()
     rest = [adapted(images) for images in stream[3:]]
     adapted.reset()
     torch.testing.assert_close([adapted(images) for images in stream[:3]], first, rtol=0, atol=0)
-    loaded = adapt(method, fitted)
+    loaded = adapt(method, fitted, more=exact)
     loaded.load_state_dict(saved)
     torch.testing.assert_close([loaded(images) for images in stream[3:]], rest, rtol=0, atol=0)
 
@@ -132,10 +143,10 @@ def signalled(arguments, number):
     torch.set_num_threads(1)
     step = Learner.step
 
-    def interrupted(learner, images):
+    def interrupted(learner, *arguments):
         if learner.steps == 4:
             os.kill(os.getpid(), number)
-        return step(learner, images)
+        return step(learner, *arguments)
 
     Learner.step = interrupted
     os._exit(main(arguments))
@@ -144,7 +155,7 @@ def signalled(arguments, number):
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_stopped_run_resumes_exactly(method, number, code, unbroken, stream, fitted, tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["lttta.cli.stream", __name__])
+    context.set_forkserver_preload(["lttta.cli.commands", __name__])
     arguments = ["test", *stream, *flags(method, fitted), f"--output={tmp_path}"]
     child = context.Process(target=signalled, args=(arguments, number))
     child.start()
@@ -162,3 +173,54 @@ def test_a_stopped_run_resumes_exactly(method, number, code, unbroken, stream, f
     torch.testing.assert_close(*students, rtol=0, atol=0)
     curve = EventAccumulator(str(tmp_path)).Reload().Scalars("batch/error")
     assert [point.step for point in curve] == list(range(6))
+
+
+def test_compiled_and_eager_runs_agree(method, fitted, cifar, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiler = partial(torch.compile, backend=backend, dynamic=False)
+    monkeypatch.setattr("lttta.core.network._compiled", lambda _: compiler(Network.eagerly))
+    monkeypatch.setattr("lttta.views._compiled", lambda function: function)
+    eager, compiled = (adapt(method, fitted, compile=choice) for choice in (False, True))
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        for images, first in batches(cifar):
+            torch.testing.assert_close(compiled(images, first), eager(images, first))
+    torch.testing.assert_close(*(each._learner.weights.values for each in (compiled, eager)))
+    assert bool(graphs) != any("`compile` has no effect" in str(each.message) for each in said)
+
+
+def test_calls_from_several_threads_act_as_if_made_in_turn(method, fitted, cifar):
+    images = next(batches(cifar))[0]
+    shared, alone = adapt(method, fitted), adapt(method, fitted)
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda _: shared(images).tolist(), range(6)))
+    assert sorted(together) == sorted(alone(images).tolist() for _ in range(6))
+    assert torch.equal(shared._learner.weights.values, alone._learner.weights.values)
+
+
+def test_a_state_holds_images_only_if_the_run_said_so(method, unbroken, fitted, cifar):
+    adapted = adapt(method, fitted)
+    adapted(next(batches(cifar))[0])
+    said = any("of your images" in note for note in read_results(unbroken(method)[0])["notes"])
+    assert said == (method == "note")
+    for saved in (adapted.state_dict(), state.read(unbroken(method)[0])):
+        shapes = {tuple(leaf.shape[-3:]) for leaf in tree_leaves(saved) if torch.is_tensor(leaf)}
+        assert ((3, 32, 32) in shapes) == said
+
+
+def test_a_squeezing_model_takes_a_batch_of_one(method, fitted, cifar):
+    if fitted(method):
+        pytest.skip("what was fitted belongs to other weights")
+    plain, outside, inside = (
+        adapt(method, fitted, m()) for m in (tiny, squeezing, squeezing_inside)
+    )
+    for count in (4, 1, 1):
+        images = next(batches(cifar))[0][:count]
+        torch.testing.assert_close(outside(images), plain(images), rtol=1e-3, atol=1e-3)
+        assert inside(images).shape == (count, 10)

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
@@ -10,11 +11,12 @@ import lttta
 from lttta.cli import main
 from lttta.data import digits
 from lttta.errors import InputError
-from lttta.runs import state
-from tests.conftest import read_results
+from lttta.runs import results, state
+from tests.conftest import MODELS, read_results
 from tests.models import reference
 
 STORED = Path(__file__).parents[1] / "stored" / "0.1.0"
+LATER = STORED.with_name("0.2.0")
 IMAGES = digits.stream_set("blur", 5)[0][:64]
 
 
@@ -43,7 +45,8 @@ def test_a_new_run_of_the_default_starts_from_an_old_one(tmp_path):
 def test_the_default_takes_all_of_an_old_state(file):
     stored, learning = state.read(STORED / file), file == "auto_learning.pt"
     model = reference().float() if learning else reference()
-    adapted = lttta.adapt(model, benchmark="imagenetc" if learning else None, precision="32-true")
+    options = {"precision": "32-true", "overrides": {"objective.keep_images": True}}
+    adapted = lttta.adapt(model, benchmark="imagenetc" if learning else None, **options)
     adapted.load_state_dict(stored)
     old, new = stored["learner"], adapted.state_dict()["learner"]
     assert all(torch.equal(new["student"][name], value) for name, value in old["student"].items())
@@ -63,3 +66,73 @@ def test_the_default_takes_all_of_an_old_state(file):
 def test_an_old_state_of_another_method_is_refused(stored, method):
     with pytest.raises(InputError, match="does not fit"):
         lttta.adapt(reference(), method).load_state_dict(state.read(STORED / stored))
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """A copy of 0.2.0's runs, where their configs' relative paths lead to it."""
+    shutil.copytree(LATER, tmp_path / "tests/stored/0.2.0")
+    for name in ("models.py", "trajectories.npz"):
+        shutil.copy(MODELS.with_name(name), tmp_path / "tests")
+    monkeypatch.chdir(tmp_path)
+    return Path("tests/stored/0.2.0")
+
+
+@pytest.mark.parametrize("method", ["auto", "feather", "eata"])
+def test_a_run_of_0_2_0_ends_with_that_releases_numbers(method, stored):
+    run = stored / method
+    assert main(["export", str(run), "--output=export"]) == 0
+    assert main(["test", f"--resume={run}"]) == 0
+    after, unbroken = read_results(run), results.read(run / "unbroken_results.json")
+    assert after["complete"] and after["mean"] == pytest.approx(unbroken["mean"], rel=1e-4)
+    assert after["cost"]["backwards"] == unbroken["cost"]["backwards"]
+    assert main(["report", str(run)]) == 0
+
+
+def test_predictions_of_0_2_0_go_on(stored):
+    run = stored / "predict"
+    assert main(["predict", f"--resume={run}"]) == 0
+    ours, theirs = (pd.read_csv(run / f"{name}predictions.csv") for name in ("", "unbroken_"))
+    pd.testing.assert_frame_equal(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("compiled", "without its adapters"),
+        ("bare", "--model.mean"),
+        ("two_sets", "first of several sets"),
+        ("linked", "counted images twice"),
+    ],
+)
+def test_a_wrong_run_of_0_2_0_reports_but_does_not_resume(name, reason, stored, capsys):
+    run = stored / "wrong" / name
+    (stored / "photos/latest").symlink_to("monday")
+    before = {path: path.read_bytes() for path in run.iterdir()}
+    assert main(["report", str(run)]) == 0
+    assert main([read_results(run)["protocol"]["command"], f"--resume={run}"]) == 2
+    assert reason in capsys.readouterr().err
+    assert before == {path: path.read_bytes() for path in run.iterdir()}
+
+
+def test_the_first_set_of_weights_can_be_picked_again(stored):
+    run = stored / "wrong/two_sets"
+    assert main(["test", f"--resume={run}", "--model.weights_key=state_dict"]) == 0
+    assert read_results(run)["complete"]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda rows: [row.replace(b",", b";") for row in rows],
+        lambda rows: [row.replace(b"\r", b"") for row in rows],
+        lambda rows: [b"\xef\xbb\xbf" + rows[0], *rows[1:]],
+        lambda rows: [row.replace(b"\r", b",checked\r") for row in rows],
+        lambda rows: rows[:-2],
+    ],
+)
+def test_changed_predictions_of_0_2_0_are_refused_and_left(edit, stored, capsys):
+    table = stored / "predict/predictions.csv"
+    table.write_bytes(edited := b"".join(edit(table.read_bytes().splitlines(keepends=True))))
+    assert main(["predict", f"--resume={table.parent}"]) == 2
+    assert "no longer holds the 9 rows" in capsys.readouterr().err and table.read_bytes() == edited

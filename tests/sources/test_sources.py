@@ -9,9 +9,12 @@ import timm
 import torch
 from torch import nn
 
+from lttta.cli import main
 from lttta.core.source import hash_tensors
 from lttta.errors import InputError
 from lttta.sources import from_robustbench, from_timm, load_source
+from tests.conftest import read_results
+from tests.layouts import write_unlabelled
 
 MODEL = """
 from torch import nn
@@ -101,7 +104,7 @@ def test_damaged_files_are_named(state, damage, cause, save):
         (lambda s: {**s, "5.bias": torch.zeros(3)}, "1 not in the model"),
         (lambda s: {k: v for k, v in s.items() if k != "1.running_var"}, "1 missing"),
         (lambda s: {**s, "1.running_var": torch.full((4,), torch.inf)}, "NaN or infinite"),
-        (lambda s: {**prefixed("student.", s), **prefixed("ema.", s)}, "several such models"),
+        (lambda s: {**prefixed("left.", s), **prefixed("right.", s)}, "weights_key: left or right"),
         (lambda s: list(s.values()), "no state dict"),
         (lambda s: nn.Linear(2, 2), "is not run"),
     ],
@@ -181,7 +184,7 @@ def test_bad_names_and_settings_are_explained(name, options, cause):
         load_source(name, **options)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_class_names_and_overrides(encoding):
     Path("c.txt").write_bytes("cat\r\n\r\n crème \r\ndog, hound\r\n\r\n".encode(encoding))
     source = load_source("net.py:build", classes="c.txt", mean=[0.5], input_size=8)
@@ -214,13 +217,13 @@ def test_timm_head_takes_the_checkpoints_class_count():
     assert source.count_classes((160, 160)) == 7 and source.class_names is source.wnids is None
 
 
-def test_a_damaged_file_leaves_timms_cache(monkeypatch):
+def test_a_damaged_file_in_the_users_cache_is_named_and_left(monkeypatch):
     Path("blob").write_text("<html>")
     Path("model.safetensors").symlink_to("blob")
     monkeypatch.setattr(from_timm, "try_to_load_from_cache", lambda *args: "model.safetensors")
-    with pytest.raises(InputError, match=r"model\.safetensors is a web page.*left the cache"):
+    with pytest.raises(InputError, match=r"model\.safetensors is a web page.*--force-download"):
         load_source("timm:test_vit.r160_in1k")
-    assert not Path("blob").exists() and not Path("model.safetensors").is_symlink()
+    assert Path("model.safetensors").read_text() == "<html>"
 
 
 def test_robustbench_downloads_once_into_its_own_cache(monkeypatch):
@@ -251,7 +254,7 @@ def test_nothing_bad_stays_in_robustbenchs_cache(monkeypatch, download):
     cached.write_text("<html>")
     with pytest.raises(InputError, match=f"{cached} is a web page"):
         load_source(f"robustbench:{SMALL}", benchmark="cifar10c")
-    assert not cached.exists()
+    assert cached.read_text() == "<html>"
 
 
 def test_standard_r50_takes_torchvisions_state_dict():
@@ -274,10 +277,10 @@ def test_robustbench_architectures_run_channels_last(name):
 
 def test_digits_learns_the_same_weights_and_leaves_the_global_rng_alone():
     from lttta.data.digits import training_set
-    from lttta.sources import digits
+    from lttta.sources import from_digits
 
     first = load_source("digits")
-    digits._trained_weights.cache_clear()
+    from_digits._trained_weights.cache_clear()
     before = torch.manual_seed(5).get_state()
     with torch.inference_mode():
         second = load_source("digits")
@@ -285,3 +288,61 @@ def test_digits_learns_the_same_weights_and_leaves_the_global_rng_alone():
     assert first.weights_hash == second.weights_hash
     images, labels = map(torch.as_tensor, training_set())
     assert (second.model(images / 255).argmax(1) == labels).float().mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("wrap", "averaged", "other"),
+    [
+        (lambda a, b: {"state_dict": b, "state_dict_ema": a}, "state_dict_ema", "state_dict"),
+        (
+            lambda a, b: {"model": b, "model_ema": prefixed("module.", a)},
+            "model_ema.module",
+            "model",
+        ),
+        (lambda a, b: {"model": b, "ema": {"decay": 0.9, "weights": a}}, "ema.weights", "model"),
+        (lambda a, b: {**b, **prefixed("swa.", a)}, "swa", "top"),
+        (
+            lambda a, b: {"state_dict": prefixed("net.", b) | prefixed("net_ema.", a)},
+            "state_dict.net_ema",
+            "state_dict.net",
+        ),
+    ],
+)
+def test_of_two_sets_the_averaged_is_taken_and_named(state, wrap, averaged, other):
+    second = {name: tensor + 1 for name, tensor in state.items()}
+    torch.save(wrap(state, second), "w.pt")
+    source = load_source("net.py:build", "w.pt")
+    assert source.weights_hash == hash_tensors(state)
+    assert (
+        f"averaged set {averaged}; --model.weights_key picks another: {other}"
+        in source.weights_note
+    )
+    assert load_source("net.py:build", "w.pt", weights_key=other).weights_hash == hash_tensors(
+        second
+    )
+    with pytest.raises(InputError, match="has no weights 'best'"):
+        load_source("net.py:build", "w.pt", weights_key="best")
+
+
+def test_a_run_records_timms_tag_and_says_which_set_it_took(capsys):
+    model = timm.create_model("test_vit", num_classes=3, img_size=32)
+    model.head.bias.data.normal_()
+    torch.save({"model": model.state_dict(), "model_ema": model.state_dict()}, "w.pt")
+    flags = ["--model.source=timm:test_vit", "--model.weights=w.pt", "--model.input_size=32"]
+    flags += [f"--data.root={write_unlabelled('photos', 2)}", "--method=source", "--output=run"]
+    assert main(["predict", *flags]) == 0
+    assert read_results("run")["protocol"]["source"] == "timm:test_vit.r160_in1k"
+    assert "source: timm:test_vit.r160_in1k" in Path("run/config.yaml").read_text()
+    assert "the averaged set model_ema" in capsys.readouterr().out
+
+
+def test_timms_crop_mode_travels_with_the_weights(monkeypatch):
+    monkeypatch.setattr(from_timm, "_pretrained", lambda name, *_: timm.create_model(name))
+    assert load_source("timm:test_vit").crop == "center"
+    assert load_source("timm:convnext_tiny.in12k_ft_in1k_384").crop == "squash"
+
+
+@pytest.mark.parametrize("name", ["vit_small_patch16_224.dino", "vit_base_patch32_clip_224.openai"])
+def test_timm_weights_with_no_classifier_are_refused(name):
+    with pytest.raises(InputError, match="no classifier.*--model.weights"):
+        load_source(f"timm:{name}")

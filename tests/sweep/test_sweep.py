@@ -39,7 +39,7 @@ def tiny():
     return model
 """
 CONFIG = {
-    "model": {"source": "model.py:tiny"},
+    "model": {"source": "model.py:tiny", "check": False},
     "data": {"benchmark": "cifar10c", "domains": ["fog", "snow"], "batch_size": 4},
     "trainer": {"accelerator": "cpu"},
 }
@@ -95,7 +95,7 @@ def test_a_failed_run_is_explained_and_the_others_go_on(capsys):
 def test_source_side_files_are_fitted_once():
     write_class_folders("train")
     assert sweep("--methods eata --seeds 0 1 --source_data train --jobs 2") == 0
-    assert len(list(Path("out/fitted").glob("*.done"))) == 1 and reported() == [("eata", "2")]
+    assert len(list(Path("out/fitted").iterdir())) == 1 and reported() == [("eata", "2")]
     assert all(run["protocol"]["fitted_hash"] for run in results().values())
 
 
@@ -112,15 +112,18 @@ def test_ctrl_c_stops_the_runs_and_the_next_sweep_resumes_them(monkeypatch, caps
 
 
 @pytest.mark.parametrize(
-    "flags, expected",
+    "trainer, flags, expected",
     [
-        ("", [["a"], ["b"], ["c"], ["d"]]),
-        ("--jobs 5", [["a"], ["b"], ["c"], ["d"], ["a"]]),
-        ("--trainer.devices 2", [["a", "b"], ["c", "d"]]),
-        ("--trainer.accelerator cpu", [[]]),
+        ({}, "", [["a"], ["b"], ["c"], ["d"]]),
+        ({}, "--jobs 5", [["a"], ["b"], ["c"], ["d"], ["a"]]),
+        ({"devices": 4}, "--trainer.devices 2", [["a", "b"], ["c", "d"]]),
+        ({"devices": 2}, "", [["a", "b"], ["c", "d"]]),
+        ({}, "--trainer.accelerator cpu", [[]]),
+        ({"accelerator": "cpu"}, "", [[]]),
     ],
 )
-def test_runs_are_spread_over_the_devices(monkeypatch, flags, expected):
+def test_runs_are_spread_over_the_devices(monkeypatch, trainer, flags, expected):
+    Path("tiny.yaml").write_text(yaml.safe_dump(CONFIG | {"trainer": trainer}))
     started = []
 
     def start(argv, log, devices, sharing):
@@ -227,3 +230,25 @@ def test_two_sweeps_never_share_an_output(capsys):
     with FileLock("out/logs/lock"):
         assert sweep("--methods source") == 2
     assert "Another sweep" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: Path("model.py").write_text(MODEL + "# another model"),
+        lambda: write_cifar_c("data", count=30, domains=["fog", "snow"]),
+    ],
+)
+def test_a_run_is_not_reported_as_done_once_its_inputs_have_changed(change, monkeypatch, capsys):
+    def start(argv, *_):
+        write_run(Path(argv[-1].removeprefix("--output=")))
+        return SimpleNamespace(sentinel=0, exitcode=0, join=lambda: None)
+
+    monkeypatch.setattr(worker, "start", start)
+    monkeypatch.setattr("lttta.sweep.schedule.wait", lambda sentinels: sentinels)
+    assert sweep("--methods tent") == sweep("--methods tent") == 0
+    before, _ = results(), change()
+    Path("out/report.csv").unlink()
+    assert sweep("--methods tent") == 1 and results() == before
+    assert "changed after this was run" in capsys.readouterr().err
+    assert not Path("out/report.csv").exists()

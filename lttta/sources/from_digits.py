@@ -2,24 +2,24 @@
 
 from collections import OrderedDict
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lttta.core.source import Source
-from lttta.sources.checkpoints import load_weights, read_weights
+from lttta.data.digits import training_set
+from lttta.sources.request import Request
 
 EPOCHS, BATCH_SIZE, PEAK_RATE = 10, 50, 1e-2
 
 
-def from_digits(weights: Path | None) -> Source:
+def load(name: str, request: Request) -> Source:
     model = _network()
-    if weights is None:
+    if request.weights is None:
         model.load_state_dict(_trained_weights())
     else:
-        load_weights(model, read_weights(weights), weights)
+        request.weights.load_into(model)
     return Source(model, "digits", input_size=16, class_names=list("0123456789"))
 
 
@@ -46,8 +46,6 @@ def _trained_weights() -> dict[str, Tensor]:
 
 
 def _train(model: nn.Module) -> nn.Module:
-    from lttta.data.digits import training_set
-
     pixels, labels = map(torch.as_tensor, training_set())
     images = pixels / 255
     batches = [b for _ in range(EPOCHS) for b in torch.randperm(len(images)).split(BATCH_SIZE)]

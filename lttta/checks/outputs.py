@@ -1,0 +1,40 @@
+"""Whether what a model returns is logits."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from torch import Tensor, nn
+
+from lttta.checks.refusal import refusal
+from lttta.core.network import Network
+from lttta.errors import worded
+
+CLASSIFIERS = ("fc", "head", "heads", "classifier")
+
+
+def check_outputs(frozen: Network, probes: Tensor) -> None:
+    names = {layer: name for name, layer in frozen.model.named_modules()}
+    passed_on: dict[str, Any] = {}
+
+    def note(layer: nn.Module, inputs: Any, output: Any) -> None:
+        passed_on[names[layer]] = output
+
+    with ExitStack() as hooks:
+        for layer, name in names.items():
+            removed = isinstance(layer, nn.Identity) and name.rpartition(".")[2] in CLASSIFIERS
+            if removed or layer is frozen.model:
+                hooks.enter_context(layer.register_forward_hook(note))
+        logits = frozen.eagerly(probes)
+    returned = passed_on.pop("")
+    if removed_heads := [name for name, output in passed_on.items() if output is returned]:
+        remedy = worded("give its trained weights with --model.weights", "load its trained weights")
+        raise refusal(
+            f"The model has no classifier ({removed_heads[0]!r} is an Identity), and returns "
+            f"features. Build it with one, and {remedy}."
+        )
+    if logits.min() >= 0 and logits.max() <= 1:
+        raise refusal(
+            "The model seems to end in a sigmoid: all its outputs lie between 0 and 1. If an image "
+            "has one class, return the logits from before the sigmoid. If it can have several "
+            "tags, that is the multi-label task, which lttta does not adapt."
+        )

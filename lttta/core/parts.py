@@ -1,0 +1,190 @@
+"""The kinds of part that a method is made of, and all that a part sees of the learner."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback
+from torch import Tensor, nn
+
+from lttta.core.fit_file import Fitted
+from lttta.core.network import Network
+from lttta.core.weights import Weights
+from lttta.errors import require
+
+
+class LearnerView(Protocol):
+    """A part may write into `weights`, `signals` and `events`. It rebinds no member."""
+
+    @property
+    def network(self) -> Network:
+        """The model that adapts."""
+
+    @property
+    def frozen(self) -> Network:
+        """The starting model, without adapters and with its own statistics."""
+
+    @property
+    def anchor(self) -> Network:
+        """The starting model, without adapters, on the method's statistics."""
+
+    @property
+    def teacher(self) -> Network | None:
+        """The moving average of `network`, where the method has one."""
+
+    @property
+    def weights(self) -> Weights:
+        """What trains."""
+
+    @property
+    def classes(self) -> int:
+        """The number of logits."""
+
+    @property
+    def batch_size(self) -> int:
+        """The usual number of images in a batch."""
+
+    @property
+    def age(self) -> int:
+        """Batches since the last full reset."""
+
+    @property
+    def updated(self) -> bool:
+        """Whether this step has moved the weights."""
+
+    @property
+    def signals(self) -> dict[str, Tensor | float]:
+        """Numbers about this step, for TensorBoard and for the callbacks."""
+
+    @property
+    def events(self) -> Counter[str]:
+        """How often each reset, fallback or skipped update has happened."""
+
+    def random(self, purpose: str, index: int = 0) -> np.random.Generator:
+        """A generator that depends only on the seed, the step and its arguments."""
+
+    def reset(self) -> None:
+        """Return weights, teacher, optimizer and the method's memory to their start."""
+
+
+class Adapters(ABC):
+    """Adds layers to a model without renaming its parameters."""
+
+    # The kind of `lttta fit` output that holds the new layers' starting values, if they need one.
+    fitted_kind: str | None = None
+
+    @abstractmethod
+    def inject(self, network: Network) -> None:
+        """Add the layers to `network.model`, whose norms are already converted."""
+
+    def loss(self, network: Network) -> Tensor | None:
+        """The adapters' own loss for the latest forward pass, the same on every process."""
+        return None
+
+
+class Outcome(NamedTuple):
+    """The prediction, and one loss per update. A generator sees each update before the next."""
+
+    logits: Tensor
+    losses: Iterable[Tensor] = ()
+
+
+class Objective(nn.Module):
+    """Turns a batch into a prediction and losses.
+
+    Whatever is in its `state_dict` is saved with the run, and restored by a reset.
+    """
+
+    # What the user is told before the first batch.
+    notes: Sequence[str] = ()
+    compilable = True
+    teacher_predicts = False
+
+    def prepare(self, learner: LearnerView) -> None:
+        """Called once before the stream, to create state and to check for missing parts."""
+
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
+        raise NotImplementedError
+
+    def pace(self) -> float:
+        """The share of the learning rate that the next update takes."""
+        return 1.0
+
+    def favours_recent_classes(self) -> bool:
+        """Whether predictions are now narrowed on purpose, which is then no collapse."""
+        return False
+
+    def stream_share(self, norm: nn.Module) -> float:
+        """How far a norm now uses the stream's statistics, not the source's, for the export."""
+        return 1.0
+
+    def missing_images(self) -> int:
+        """How many of the latest images it held when its state was saved, without them."""
+        return 0
+
+    def recall(self, images: Tensor) -> None:
+        """Take back those images, or the latest of them."""
+
+
+class Prior(ABC):
+    """The penalty ½ Σ k (θ − θ₀)², with a stiffness k for each number that trains.
+
+    Args:
+        weight: The penalty's weight in the loss.
+    """
+
+    fitted_kind: str
+
+    def __init__(self, weight: float) -> None:
+        require("prior.weight", weight, 0)
+        self.weight = weight
+
+    def starting_values(self, fitted: Fitted) -> Mapping[str, Tensor]:
+        """Parameters and buffers that replace the source's before the run starts."""
+        return {}
+
+    @abstractmethod
+    def stiffness(self, fitted: Fitted, weights: Weights) -> Tensor:
+        """k, as a vector like `weights.values`."""
+
+
+class StepCallback(Callback):
+    """A Lightning callback with hooks within the step, which run with or without a Trainer."""
+
+    def attach(self, learner: LearnerView) -> None:
+        """Called once, before the stream."""
+
+    def before_step(self, learner: LearnerView, new_domain: bool) -> None:
+        """Called before each batch."""
+
+    def after_step(self, learner: LearnerView) -> None:
+        """Called after each batch's updates."""
+
+    def on_reset(self, learner: LearnerView) -> None:
+        """Called on a full reset, to forget the stream."""
+
+
+class Teacher(StepCallback, ABC):
+    """Keeps the weights of `learner.teacher`."""
+
+    @abstractmethod
+    def follow(self, weights: Weights) -> Tensor:
+        """The vector, like `weights.values`, that the teacher computes with from now on."""
+
+
+class Restoration(StepCallback):
+    """Returns some weights to their start. It leaves the teacher and the optimizer alone."""
+
+    def restore(self, learner: LearnerView, mask: Tensor) -> None:
+        weights = learner.weights
+        torch.where(mask, weights.start, weights.values, out=weights.values)
+        learner.signals["restored"] = mask.count_nonzero() / len(mask)
+
+
+class Reset(StepCallback):
+    """Starts the method again. `description` goes into the run's protocol."""
+
+    description = "custom"

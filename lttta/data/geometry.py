@@ -1,0 +1,77 @@
+"""Bringing an image to the size that the model takes."""
+
+from dataclasses import dataclass
+
+from PIL import Image
+
+from lttta.core.source import Source
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Fits an image to `size` / `crop_fraction`, then keeps the centre.
+
+    Attributes:
+        size: Height and width.
+        always: Whether an image that already has that size is scaled and cropped too.
+        crop: To fit is to cover ("center"), to stretch ("squash"), or to lie within ("border").
+        fill: The colour of a border.
+    """
+
+    size: tuple[int, int]
+    crop_fraction: float = 1.0
+    interpolation: str = "bilinear"
+    always: bool = False
+    crop: str = "center"
+    fill: tuple[int, ...] = (0, 0, 0)
+
+    @classmethod
+    def of(cls, source: Source, always: bool) -> "Geometry":
+        assert source.input_size is not None
+        size = source.input_size, source.input_size
+        fill = tuple(round(255 * value) for value in source.mean or (0, 0, 0))
+        return cls(size, source.crop_fraction, source.interpolation, always, source.crop, fill)
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        height, width = self.size
+        if image.size == (width, height) and not self.always:
+            return image
+        # Rounded as by torchvision's Resize and CenterCrop. Only the kept part is computed.
+        high, wide = (max(side, int(side / self.crop_fraction)) for side in self.size)
+        if self.crop == "border" and image.width * high != image.height * wide:
+            return self._bordered(image, min(high / image.height, wide / image.width))
+        if self.crop == "center" and image.width * high >= image.height * wide:
+            wide = high * image.width // image.height
+        elif self.crop == "center":
+            high = wide * image.height // image.width
+        left, top = round((wide - width) / 2), round((high - height) / 2)
+        box = (
+            left * image.width / wide,
+            top * image.height / high,
+            (left + width) * image.width / wide,
+            (top + height) * image.height / high,
+        )
+        return image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
+
+    def _bordered(self, image: Image.Image, scale: float) -> Image.Image:
+        """Rounded as by timm."""
+        wide, high = (max(1, round(side * scale)) for side in image.size)
+        left, top = (
+            (side - own) // 2 if own < side else -round((own - side) / 2)
+            for side, own in zip(self.size[::-1], (wide, high), strict=True)
+        )
+        canvas = Image.new("RGB", self.size[::-1], self.fill)
+        resampling = Image.Resampling[self.interpolation.upper()]
+        canvas.paste(image.resize((wide, high), resampling), (left, top))
+        return canvas
+
+    def __str__(self) -> str:
+        height, width = self.size
+        fitted = {"center": "resized", "squash": "squashed", "border": "padded and resized"}
+        if not self.always:
+            return f"{height}x{width}; any other size is {fitted[self.crop]} and centre-cropped"
+        scaled = max(height, int(height / self.crop_fraction))
+        return (
+            f"{fitted[self.crop]} to {scaled} ({self.interpolation}), "
+            f"centre-cropped to {height}x{width}"
+        )

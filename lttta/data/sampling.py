@@ -1,0 +1,63 @@
+"""A few of a stream's images, read apart from the stream."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lttta.data.images import Unreadable
+from lttta.data.loader import Batches
+from lttta.data.visits import Visit
+
+Rows = list[tuple[Visit, int]]
+
+
+def draw(visits: Sequence[Visit], count: int, labels: Collection[int] | None = None) -> Rows:
+    """At random but always the same, taking the labels in turn."""
+    visits = list({id(visit): visit for visit in visits}.values())
+    known = np.concatenate([visit.labels for visit in visits])
+    order = np.random.default_rng(0).permutation(len(known))
+    order = order if labels is None else order[np.isin(known[order], list(labels))]
+    by_label = np.argsort(known[order], kind="stable")
+    ordered = known[order][by_label]
+    turns = np.empty(len(order), np.int64)
+    turns[by_label] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    chosen = order[np.argsort(turns, kind="stable")[:count]]
+    starts = np.cumsum([0, *(len(visit.rows) for visit in visits)])
+    places = np.searchsorted(starts, chosen, "right") - 1
+    return [
+        (visits[place], int(visits[place].rows[index - starts[place]]))
+        for place, index in zip(places, chosen, strict=True)
+    ]
+
+
+def spread_over(stream: Batches, batches: range, count: int) -> Rows:
+    """From all over those batches, in the stream's order."""
+    steps = [stream.plan[index] for index in batches]
+    segments = np.concatenate([step.segments for step in steps])
+    positions = np.concatenate([step.positions for step in steps])
+    # At random, since classes may alternate at a fixed stride.
+    chosen = np.sort(np.random.default_rng(0).permutation(len(segments))[:count])
+    visits = [stream.visits[segment % len(stream.visits)] for segment in segments[chosen]]
+    places = zip(visits, positions[chosen], strict=True)
+    return [(visit, int(visit.rows[position])) for visit, position in places]
+
+
+def read(rows: Rows, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    """The uint8 images and the labels of the rows that can be read."""
+    found = [(visit.pool.read([row])[0], visit.pool.labels[row]) for visit, row in rows]
+    kept = [(pixels, label) for pixels, label in found if not isinstance(pixels, Unreadable)]
+    images = np.array([pixels for pixels, _ in kept], np.uint8).reshape(-1, *size, 3)
+    labels = np.array([label for _, label in kept], np.int64)
+    return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(), torch.from_numpy(labels)
+
+
+def latest(stream: Batches, position: int, count: int) -> Tensor:
+    """The last `count` images before the batch at `position`, or as many as there were."""
+    images = torch.empty(0, 3, *stream.size, dtype=torch.uint8)
+    for index in reversed(range(position)):
+        if len(images) >= count:
+            break
+        images = torch.cat([stream[index].images, images])
+    return images[max(0, len(images) - count) :]

@@ -1,0 +1,16 @@
+"""The losses that objectives share."""
+
+from torch import Tensor
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return cross_entropy(logits, logits)
+
+
+def cross_entropy(target: Tensor, logits: Tensor) -> Tensor:
+    """Per image, between two sets of logits."""
+    return -(target.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+def symmetric_cross_entropy(first: Tensor, second: Tensor) -> Tensor:
+    return (cross_entropy(first, second) + cross_entropy(second, first)) / 2

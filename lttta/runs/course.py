@@ -1,0 +1,73 @@
+"""A run from start to end: claim its folder, carry on what is there, stream, and sum up."""
+
+import shlex
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Trainer
+
+from lttta.data import StreamData
+from lttta.errors import InputError, printable
+from lttta.files import claimed
+from lttta.methods.presets import Settings
+from lttta.module import Adaptation
+from lttta.runs import protocol, results, resuming, state, summary
+from lttta.runs.record import RunRecord
+from lttta.runs.stored import StoredRun, require_unused
+
+
+def run_stream(
+    trainer: Trainer,
+    module: Adaptation,
+    data: StreamData,
+    config: Settings,
+    preset: Settings | None,
+    folder: Path,
+    resume: bool,
+) -> None:
+    """Only the first process writes. The others start later, and find the folder in use."""
+    first = trainer.is_global_zero
+    with claimed(folder) if first else nullcontext():
+        if first and not resume:
+            require_unused(folder)
+        stored = StoredRun(folder) if resume else None
+        saved = stored.state if stored else None
+        initial = state.read(Path(config["state"])) if config["state"] and not saved else None
+        data.open(module.source, module.seed, module.labelled)
+        described = protocol.describe(module, data, config, preset, initial)
+        if stored is not None:
+            described = resuming.continued(stored, described, module.source, data)
+            if stored.results is not None and stored.results["complete"]:
+                if first:
+                    results.write(stored.results, folder)
+                    summary.show(stored.results, folder)
+                return
+        if first:
+            title = printable(f"{config['method']} on {described['source']}")
+            print(f"{title}\n{data.describe()}", flush=True)
+        _stream(trainer, module, RunRecord(folder, module, data, config, described, saved, initial))
+
+
+def _stream(trainer: Trainer, module: Adaptation, record: RunRecord) -> None:
+    module.recorders = record.callbacks
+    try:
+        # `predict` streams through the same loop, whose hooks the recorders implement.
+        trainer.test(module, datamodule=record.data, verbose=False)
+    finally:
+        with suppress(OSError):  # A full disk is already being reported.
+            record.close()
+        if record.results is not None:
+            _conclude(record.results, record.folder)
+    if record.results is None and trainer.is_global_zero:  # Forked processes did the work.
+        if (outcome := results.read(record.folder)) is None:
+            raise InputError("No batch was run. Raise --trainer.limit_test_batches.")
+        _conclude(outcome, record.folder)
+
+
+def _conclude(outcome: dict[str, Any], folder: Path) -> None:
+    summary.show(outcome, folder)
+    if not outcome["complete"]:
+        carry_on = f"lttta {outcome['protocol']['command']} --resume {shlex.quote(str(folder))}"
+        print(f"The run is incomplete. Carry on with: {carry_on}", file=sys.stderr)

@@ -1,0 +1,44 @@
+"""The one way to open a run's folder."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lttta.errors import InputError
+from lttta.runs import config, results, state
+from lttta.runs.tables import PREDICTIONS, SKIPPED
+
+FILES = (config.FILE, results.FILE, state.FILE, PREDICTIONS, SKIPPED)
+
+
+class StoredRun:
+    """What a run of any release has left. Each file is read once, when it is first needed."""
+
+    def __init__(self, folder: Path) -> None:
+        if not (folder / config.FILE).is_file():
+            raise InputError(
+                f"{folder} holds no run. Give the folder of an `lttta test` or `lttta predict`."
+            )
+        self.folder = folder
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return config.read_config(self.folder / config.FILE)
+
+    @cached_property
+    def state(self) -> dict[str, Any] | None:
+        """None for a run that stopped before its first save."""
+        return state.read(self.folder) if (self.folder / state.FILE).exists() else None
+
+    @cached_property
+    def results(self) -> dict[str, Any] | None:
+        """The state holds them too, and is written first."""
+        return self.state["results"] if self.state else results.read(self.folder)
+
+
+def require_unused(folder: Path) -> None:
+    if any((folder / name).exists() for name in FILES):
+        raise InputError(
+            f"{folder} already holds a run, or files that one would overwrite. Choose another "
+            "--output, or carry a stopped run on with --resume."
+        )

@@ -1,0 +1,20 @@
+"""What the user asked of a provider of models, besides the model's name."""
+
+from dataclasses import dataclass
+
+from lttta.sources.checkpoints import Checkpoint
+
+
+@dataclass
+class Request:
+    """`load_source` applies the mean, std, class names and size afterwards, for every provider.
+
+    Attributes:
+        weights: To be used in place of the provider's own, which are then not fetched.
+        benchmark: Tells apart models of one name.
+        input_size: For a model that must be built for its size.
+    """
+
+    weights: Checkpoint | None = None
+    benchmark: str | None = None
+    input_size: int | None = None

@@ -1,0 +1,117 @@
+"""A run's folder loses no row and holds no pixels, whatever else happens to it."""
+
+import threading
+
+import pytest
+import torch
+
+from lttta.cli import main
+from lttta.core.learner import Learner
+from lttta.runs import state
+from tests.conftest import MODELS, interrupt_at
+from tests.layouts import write_unlabelled
+
+
+@pytest.fixture
+def predict(tmp_path):
+    flags = [
+        f"--model.source={MODELS}:tiny",
+        f"--data.root={write_unlabelled(tmp_path / 'in', 14)}",
+    ]
+    flags += ["--data.batch_size=3", "--method=tent"]
+    return lambda name, *more: main(["predict", *flags, f"--output={tmp_path / name}", *more])
+
+
+@pytest.fixture
+def unbroken(predict, tmp_path):
+    assert predict("whole") == 0
+    return (tmp_path / "whole/predictions.csv").read_bytes()
+
+
+def during(owner, name, when, action, monkeypatch):
+    """Act once, in another thread, before a call for which `when` holds."""
+    function, pending = getattr(owner, name), [action]
+
+    def wrapped(learner, *arguments, **options):
+        if pending and when(learner):
+            thread = threading.Thread(target=pending.pop())
+            thread.start(), thread.join()
+        return function(learner, *arguments, **options)
+
+    monkeypatch.setattr(owner, name, wrapped)
+
+
+def test_a_refused_second_process_changes_nothing(predict, unbroken, tmp_path, monkeypatch):
+    codes = []
+    assert predict("run", "--trainer.limit_test_batches=1") == 0
+
+    def again():
+        before = {path: path.read_bytes() for path in (tmp_path / "run").glob("*.*")}
+        codes.extend([main(["predict", f"--resume={tmp_path / 'run'}"]), predict("run")])
+        codes.append(
+            all(path.read_bytes() == before[path] for path in before if "tfev" not in path.name)
+        )
+
+    during(Learner, "step", lambda learner: learner.steps == 3, again, monkeypatch)
+    assert main(["predict", f"--resume={tmp_path / 'run'}"]) == 0 and codes == [2, 2, True]
+    assert (tmp_path / "run/predictions.csv").read_bytes() == unbroken
+
+
+def test_of_two_new_runs_on_one_folder_the_second_is_refused(predict, tmp_path, monkeypatch):
+    codes = []
+    during(Learner, "__init__", lambda _: True, lambda: codes.append(predict("run")), monkeypatch)
+    assert predict("run") == 0 and codes == [2]
+
+
+SAVES = {
+    "semicolons": lambda text: text.replace(b",", b";"),
+    "line feeds": lambda text: text.replace(b"\r", b""),
+    "a mark": lambda text: b"\xef\xbb\xbf" + text,
+    "a column": lambda text: text.replace(b"\r", b",seen\r"),
+    "sorted": lambda text: b"".join(sorted(text.splitlines(keepends=True), reverse=True)),
+}
+
+
+@pytest.mark.parametrize("stopped", [True, False])
+@pytest.mark.parametrize("save", SAVES)
+def test_a_table_that_a_spreadsheet_saved_is_mended_and_kept(
+    save, stopped, predict, unbroken, tmp_path, monkeypatch
+):
+    table, saved = tmp_path / "run/predictions.csv", []
+
+    def edit():
+        saved.append(SAVES[save](table.read_bytes()))
+        table.write_bytes(saved[0])
+
+    if stopped:
+        assert predict("run", "--trainer.limit_test_batches=2") == 0
+        edit()
+        assert main(["predict", f"--resume={table.parent}"]) == 0
+    else:
+        during(Learner, "step", lambda learner: learner.steps == 2, edit, monkeypatch)
+        assert predict("run") == 0
+    assert table.read_bytes() == unbroken and not list(table.parent.glob(".*"))
+    assert table.with_name("predictions-edited-1.csv").read_bytes().startswith(saved[0])
+
+
+def test_a_deleted_table_is_made_again(predict, unbroken, tmp_path):
+    assert predict("run", "--trainer.limit_test_batches=2") == 0
+    (tmp_path / "run/predictions.csv").unlink()
+    assert main(["predict", f"--resume={tmp_path / 'run'}"]) == 0
+    assert (tmp_path / "run/predictions.csv").read_bytes() == unbroken
+
+
+@pytest.mark.parametrize("learn_from", ["null", 8])
+@pytest.mark.parametrize("stop", range(3))
+def test_auto_reads_its_waiting_images_again(learn_from, stop, predict, tmp_path, monkeypatch):
+    (tmp_path / "in/img4.png").write_text("not an image")
+    flags = ["--method=auto", "--model.objective.learn_every=11"]
+    flags += [f"--model.objective.learn_from={learn_from}", "--model.objective.probe_depth=false"]
+    assert predict("whole", *flags) == 0
+    with monkeypatch.context() as patch:
+        interrupt_at(stop, patch)
+        assert predict("run", *flags) == 130
+    assert main(["predict", f"--resume={tmp_path / 'run'}"]) == 0
+    whole, resumed = (state.read(tmp_path / name)["learner"] for name in ("whole", "run"))
+    assert whole["passes"]["backwards"] == 1
+    torch.testing.assert_close(resumed["student"], whole["student"], rtol=0, atol=0)
