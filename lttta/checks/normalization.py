@@ -5,8 +5,8 @@ and a lower bound on their deviation. If no pixels in [0, 1] can have the two, a
 missing. That holds whatever the stream, so a dark or noisy one is never taken for a mistake.
 """
 
-from contextlib import nullcontext
-from typing import Any, NamedTuple
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,11 @@ class Stem(NamedTuple):
     convolution: nn.Conv2d
     entering: Tensor
     leaving: Tensor
-    at_norm: Tensor | None
+    at_norm: Tensor | None = None
+
+
+class _FarEnough(Exception):
+    """Spares the rest of a pass."""
 
 
 def check_normalization(frozen: Network, probes: Tensor) -> None:
@@ -78,21 +82,25 @@ def _run_stem(frozen: Network, images: Tensor) -> Stem | None:
     convolution = next((layer for layer in layers if isinstance(layer, nn.Conv2d)), None)
     if convolution is None or convolution.in_channels != 3:
         return None
-    seen: dict[nn.Module, tuple[Tensor, Tensor]] = {}
-
-    def note(layer: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> None:
-        seen.setdefault(layer, (inputs[0].to(images, copy=True), output.to(images, copy=True)))
-
-    def note_input(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        note(layer, inputs, inputs[0])
-
+    seen: list[Tensor] = []
     norm = frozen.first_norm()
+
+    def at_convolution(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        seen[:] = seen or [each.to(images, copy=True) for each in (inputs[0], output)]
+        if norm is None:
+            raise _FarEnough
+
+    def at_norm(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        seen.append(inputs[0].to(images))
+        raise _FarEnough
+
     with (
-        convolution.register_forward_hook(note),
-        norm.register_forward_pre_hook(note_input) if norm else nullcontext(),
+        convolution.register_forward_hook(at_convolution),
+        norm.register_forward_pre_hook(at_norm) if norm else nullcontext(),
+        suppress(_FarEnough),
     ):
         frozen.eagerly(images)
-    return Stem(convolution, *seen[convolution], seen[norm][0] if norm else None)
+    return Stem(convolution, *seen) if len(seen) > 1 else None  # A norm may come first.
 
 
 def _training_pixels(stem: Stem, norm: _BatchNorm, probes: Tensor) -> tuple[float, float] | None:

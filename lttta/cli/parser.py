@@ -139,7 +139,7 @@ class CommandLine(LightningCLI):
             return super().instantiate_trainer(
                 **kwargs, enable_progress_bar=False, use_distributed_sampler=False
             )
-        except (TypeError, ValueError, MisconfigurationException) as error:
+        except (TypeError, ValueError, ImportError, MisconfigurationException) as error:
             trainer = self.config.trainer
             raise InputError(
                 f"Lightning refuses the --trainer settings: {error}\n--trainer.devices is "

@@ -4,7 +4,8 @@
 """
 
 from lttta.core.source import Source
+from lttta.sources.checkpoints import Checkpoint
 from lttta.sources.loading import load_source
 from lttta.sources.request import Request
 
-__all__ = ["Request", "Source", "load_source"]
+__all__ = ["Checkpoint", "Request", "Source", "load_source"]

@@ -76,7 +76,7 @@ def checked_normalization(
 
 
 def _build(name: str, request: Request) -> Source:
-    modules = (module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]))
+    modules = (module.name for module in pkgutil.iter_modules(import_module(__package__).__path__))
     kinds = [module.removeprefix("from_") for module in modules if module.startswith("from_")]
     kind, _, rest = name.partition(":")
     if name.rpartition(":")[0].endswith(".py"):

@@ -121,7 +121,7 @@ def test_the_documented_objective_runs_from_the_users_file(run, tmp_path, monkey
         (["--data.severity=6"], "1 to 5"),
         (["--data.samples_per_domain=50"], "is 50, but 'fog' has only 40"),
         (["--data.root=nowhere"], "There is no data at"),
-        (["--model.optimizer.rate=1"], "optimizer.rate"),
+        (["--model.optimizer.rate=1"], "'rate' is not accepted"),
         (["--model.optimizer.lr=-1"], "--model.optimizer"),
         ([f"--model.source={MODELS}:tiny100"], "has 100 classes, but CIFAR-10-C has 10"),
         ([f"--model.weights={MODELS}"], "not a file of weights"),

@@ -95,7 +95,8 @@ def test_results_state_the_cost_and_the_use_of_source_data(method, unbroken):
 def test_only_what_is_declared_moves(method, fitted, cifar):
     model = tiny()
     original = copy.deepcopy(model.state_dict())
-    adapted = adapt(method, fitted, model)
+    eager = {"objective.probe_depth": False} if "objective.learn_every" in overrides(method) else {}
+    adapted = adapt(method, fitted, model, eager)
     learner = built(adapted)
     before = {name: value.clone() for name, value in learner.network.model.named_parameters()}
     moved = set()

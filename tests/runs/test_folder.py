@@ -104,6 +104,7 @@ def test_a_deleted_table_is_made_again(predict, unbroken, tmp_path):
 @pytest.mark.parametrize("learn_from", ["null", 8])
 @pytest.mark.parametrize("stop", range(3))
 def test_auto_reads_its_waiting_images_again(learn_from, stop, predict, tmp_path, monkeypatch):
+    monkeypatch.setattr("lttta.auto.class_runs.ClassRuns.found", False)  # It would pause learning.
     (tmp_path / "in/img4.png").write_text("not an image")
     flags = ["--method=auto", "--model.objective.learn_every=11"]
     flags += [f"--model.objective.learn_from={learn_from}", "--model.objective.probe_depth=false"]

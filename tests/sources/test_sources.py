@@ -7,13 +7,15 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+import torchvision
 from torch import nn
 
+import lttta.sources
 from lttta.cli import main
 from lttta.core.source import hash_tensors
 from lttta.errors import InputError
 from lttta.sources import from_robustbench, from_timm, load_source
-from tests.conftest import read_results
+from tests.conftest import MODELS, read_results
 from tests.layouts import write_unlabelled
 
 MODEL = """
@@ -325,10 +327,10 @@ def test_of_two_sets_the_averaged_is_taken_and_named(state, wrap, averaged, othe
 
 
 def test_a_run_records_timms_tag_and_says_which_set_it_took(capsys):
-    model = timm.create_model("test_vit", num_classes=3, img_size=32)
+    model = timm.create_model("test_vit", num_classes=3)
     model.head.bias.data.normal_()
     torch.save({"model": model.state_dict(), "model_ema": model.state_dict()}, "w.pt")
-    flags = ["--model.source=timm:test_vit", "--model.weights=w.pt", "--model.input_size=32"]
+    flags = ["--model.source=timm:test_vit", "--model.weights=w.pt"]
     flags += [f"--data.root={write_unlabelled('photos', 2)}", "--method=source", "--output=run"]
     assert main(["predict", *flags]) == 0
     assert read_results("run")["protocol"]["source"] == "timm:test_vit.r160_in1k"
@@ -346,3 +348,13 @@ def test_timms_crop_mode_travels_with_the_weights(monkeypatch):
 def test_timm_weights_with_no_classifier_are_refused(name):
     with pytest.raises(InputError, match="no classifier.*--model.weights"):
         load_source(f"timm:{name}")
+
+
+def test_the_documented_source_is_one_new_file(monkeypatch):
+    page = (MODELS.parents[1] / "docs/own-method.md").read_text()
+    Path("from_shelf.py").write_text(page.split("```python\n")[-1].split("```")[0])
+    monkeypatch.setattr("lttta.sources.__path__", [*lttta.sources.__path__, str(Path.cwd())])
+    Path("shelf").mkdir()
+    torch.save(state := torchvision.models.resnet18(num_classes=3).state_dict(), "shelf/line4.pt")
+    source = load_source("shelf:line4", input_size=64)
+    assert (source.weights_hash, source.input_size) == (hash_tensors(state), 64)
