@@ -24,7 +24,7 @@ from torchvision.models import resnet50
 import lttta
 from lttta.cli.allocator import keep_freed_memory
 from lttta.methods import presets
-from lttta.runs.outcome import peak_memory_mb
+from lttta.runs.collecting import peak_memory_mb
 from lttta.sources import load_source
 from lttta.sources.from_robustbench import zoo_models
 from lttta.views import Views

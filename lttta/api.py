@@ -17,7 +17,7 @@ from lttta.checks import check_model
 from lttta.core.learner import Learner
 from lttta.core.precision import checked_precision, default_precision
 from lttta.errors import InputError, python_wording
-from lttta.methods import parts, presets
+from lttta.methods import building, presets
 from lttta.runs import state
 from lttta.sources import Source
 from lttta.sources.loading import checked_normalization
@@ -35,7 +35,7 @@ class AdaptedModel:
         self, source: Source, settings: presets.Settings, check: bool, **options: Any
     ) -> None:
         self._source, self._options = source, options
-        self._method = parts.build(settings)
+        self._method = building.build(settings)
         self._to_check = check
         self._lock = threading.RLock()
         # Built from the first batch, whose size and resolution it needs.
@@ -66,7 +66,7 @@ class AdaptedModel:
     def health(self) -> dict[str, float]:
         """Signs of health that need no labels, and how often each reset or fallback happened."""
         with self._turn():
-            return {**self._learner.health.signs(), **self._learner.events} if self._learner else {}
+            return self._learner.signs() if self._learner else {}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that the stream has changed. It holds no frozen weights."""
@@ -148,9 +148,9 @@ def adapt(
         raise InputError(f"adapt takes a plain torch.nn.Module, not a {type(model).__name__}.")
     if seed < 0 or (batch_size is not None and batch_size < 1):
         raise InputError("seed must be 0 or more, and batch_size 1 or more.")
-    profiles = parts.profiles_for(model, benchmark)
+    profiles = building.profiles_for(model, benchmark)
     settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
-    settings = parts.override(settings, overrides or {})
+    settings = building.override(settings, overrides or {})
     timm_config = getattr(model, "pretrained_cfg", {})
     mean = timm_config.get("mean") if mean is None else mean
     std = timm_config.get("std") if std is None else std

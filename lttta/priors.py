@@ -18,7 +18,8 @@ class Posterior(Prior):
     def starting_values(self, fitted: Fitted) -> Mapping[str, Tensor]:
         return fitted.groups["mean"]
 
-    def stiffness(self, fitted: Fitted, weights: Weights) -> Tensor:
+    def stiffness(self, fitted: Fitted | None, weights: Weights) -> Tensor:
+        assert fitted is not None
         variances = fitted.groups["variance"].items()
         return weights.join({name: self.weight / (value + 1e-6) for name, value in variances})
 
@@ -28,7 +29,8 @@ class FisherPenalty(Prior):
 
     fitted_kind = "fisher"
 
-    def stiffness(self, fitted: Fitted, weights: Weights) -> Tensor:
+    def stiffness(self, fitted: Fitted | None, weights: Weights) -> Tensor:
+        assert fitted is not None
         fisher = fitted.groups["fisher"]
         for name, parameter in weights.parameters.items():
             if name not in fisher or fisher[name].shape != parameter.shape:

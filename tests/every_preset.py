@@ -8,7 +8,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from lttta.data import StreamData
-from lttta.methods import parts
+from lttta.methods import building
 from lttta.module import Adaptation
 
 
@@ -21,8 +21,8 @@ class Logits(Callback):
 
 
 def build_module(source, settings):
-    method = parts.build(settings)
-    return Adaptation(source, **{name: getattr(method, name) for name in parts.PART_NAMES})
+    method = building.build(settings)
+    return Adaptation(source, **{name: getattr(method, name) for name in building.PART_NAMES})
 
 
 def run_all(source, root, methods, devices):

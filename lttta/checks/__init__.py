@@ -5,20 +5,17 @@ from torch import Tensor
 
 from lttta.checks.normalization import check_normalization
 from lttta.checks.outputs import check_outputs
-from lttta.checks.training import check_trained
+from lttta.checks.probes import Probes
+from lttta.checks.untrained import check_trained
 from lttta.core.network import Network
 
-IMAGES = 6
+IMAGES = 24
 
 
 @torch.no_grad()
 def check_model(frozen: Network, images: Tensor) -> None:
     """Refuse a model that is set up wrongly, given some images of the stream."""
-    images = frozen.scaled(images[:IMAGES])
-    # Flat and random images too, so that a batch of one gives enough to go by.
-    blank = images.new_zeros(1, *images.shape[1:])
-    noise = torch.rand(2, *images.shape[1:], generator=torch.Generator().manual_seed(0))
-    probes = torch.cat([blank, blank + 1, frozen.scaled(noise), images])
+    probes = Probes.around(images[:IMAGES], frozen)
     check_trained(frozen)
-    check_outputs(frozen, probes[:6])
+    check_outputs(frozen, probes.few)
     check_normalization(frozen, probes)

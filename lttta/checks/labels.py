@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import islice
 
 from lttta.checks.refusal import refusal
 from lttta.core.network import Network
@@ -18,8 +19,10 @@ from lttta.data.classes import Reading
 ROUND, MOST_IMAGES = 16, 192
 # How many deviations beyond chance a renumbering must gain.
 SURE = 3.5
-# An order that is not a usual one can be learned only for so many labels.
-FEWEST_LABELS, MOST_LABELS = 3, 48
+# The share of the images that it must get right, if it is a usual one and if it was guessed.
+EXPLAINS, EXPLAINS_GUESSED = 1 / 3, 0.6
+# Guessing takes a few images of every label.
+MOST_LABELS = 48
 
 Pairs = list[tuple[int, int]]  # Labels and predictions.
 
@@ -41,38 +44,40 @@ def check_labels(frozen: Network, data: StreamData) -> None:
 
     present = frozenset(label for visit in data.visits for label in set(visit.labels.tolist()))
     for reading in data.catalog.readings:
-        disputed = frozenset(label for label in present if reading.classes.get(label) != label)
+        disputed = frozenset(
+            label for label in present if reading.classes.get(label, label) != label
+        )
         _try_reading(reading, rounds(disputed))
-    if FEWEST_LABELS <= len(present) <= MOST_LABELS:
-        _try_any_order(rounds(present))
+    if 2 <= len(present) <= MOST_LABELS:
+        reading = _guess_order(next(islice(rounds(present), len(present) * 3 // 2 // ROUND, None)))
+        if len(reading.classes) > 1:
+            _try_reading(reading, rounds(frozenset(reading.classes)), EXPLAINS_GUESSED)
 
 
-def _try_reading(reading: Reading, rounds: Iterable[Pairs]) -> None:
+def _try_reading(reading: Reading, rounds: Iterable[Pairs], explains: float = EXPLAINS) -> None:
     for pairs in rounds:
         gain = _gain(pairs, reading.classes)
+        if gain < 1 or _right(pairs, reading.classes) <= explains * len(pairs):
+            return
         if gain >= SURE:
             raise _misnumbered(reading, pairs)
-        if gain < 1:
-            return
 
 
-def _try_any_order(rounds: Iterable[Pairs]) -> None:
-    """An order is learned from the earlier half of the images, and tried on the later."""
-    for pairs in rounds:
-        classes, unseen = _commonest(pairs[: len(pairs) // 2]), pairs[len(pairs) // 2 :]
-        labels, predictions = ({pair[side] for pair in pairs} for side in (0, 1))
-        if _right(pairs, {}) >= len(pairs) / 2 or len(predictions) < 0.6 * len(labels):
-            return
-        if _right(unseen, classes) > 0.7 * len(unseen) and _gain(unseen, classes) >= SURE:
-            moved = [f"label {k} for class {v}" for k, v in sorted(classes.items()) if k != v]
-            message = (
-                f"The labels are not in the order of the model's classes: it takes "
-                f"{', '.join(moved[:3])}. Give its class names in their order with "
-                "--model.classes, or name each label by its class index."
-            )
-            raise _misnumbered(Reading(classes, message), unseen)
-        if len(unseen) >= 3 * len(classes) and _right(unseen, classes) < len(unseen) / 2:
-            return
+def _guess_order(pairs: Pairs) -> Reading:
+    """Among the labels that were never predicted right, a class for each and none for two."""
+    never_right = {label for label, _ in pairs} - {label for label, each in pairs if label == each}
+    classes: dict[int, int] = {}
+    for (label, predicted), _ in Counter(pairs).most_common():
+        free = label not in classes and predicted not in classes.values()
+        if free and {label, predicted} <= never_right:
+            classes[label] = predicted
+    moved = [f"label {label} for class {other}" for label, other in sorted(classes.items())]
+    return Reading(
+        classes,
+        f"The labels are not in the order of the model's classes: it takes {', '.join(moved[:3])}. "
+        "Give its class names in their order with --model.classes, or name each label by its "
+        "class index.",
+    )
 
 
 def _right(pairs: Pairs, classes: dict[int, int]) -> int:
@@ -81,20 +86,9 @@ def _right(pairs: Pairs, classes: dict[int, int]) -> int:
 
 def _gain(pairs: Pairs, classes: dict[int, int]) -> float:
     """A sign test's deviations. One label's gain may be a collapse, so the best is left out."""
-    won = Counter(label for label, predicted in pairs if label != predicted == classes.get(label))
-    lost = sum(label == predicted != classes.get(label, label) for label, predicted in pairs)
-    wins = won.total() - max(won.values(), default=0)
-    explains = _right(pairs, classes) > len(pairs) / 3
-    return (wins - lost) / math.sqrt(wins + lost or 1) if explains else 0.0
-
-
-def _commonest(pairs: Pairs) -> dict[int, int]:
-    """A class for each label, and no class for two."""
-    classes: dict[int, int] = {}
-    for (label, predicted), _ in Counter(pairs).most_common():
-        if label not in classes and predicted not in classes.values():
-            classes[label] = predicted
-    return classes
+    won = Counter(label for label, predicted in pairs if predicted == classes[label])
+    wins, losses = won.total() - max(won.values(), default=0), _right(pairs, {})
+    return (wins - losses) / math.sqrt(wins + losses or 1)
 
 
 def _misnumbered(reading: Reading, pairs: Pairs) -> Exception:

@@ -5,102 +5,47 @@ and a lower bound on their deviation. If no pixels in [0, 1] can have the two, a
 missing. That holds whatever the stream, so a dark or noisy one is never taken for a mistake.
 """
 
-from contextlib import nullcontext, suppress
-from typing import NamedTuple
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from lttta.checks.probes import Probes
 from lttta.checks.refusal import refusal
+from lttta.checks.stem import Stem, run_stem
 from lttta.core.health import moments_of, shift
 from lttta.core.network import Network
 from lttta.errors import option, worded
 
-USUAL = (
-    ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-    ([0.5], [0.5]),
-    ([0.485, 0.456, 0.406], [0.00392]),  # Pixels from 0 to 255, less their mean.
-    ([0.0], [0.00392]),
-)
+Normalization = tuple[list[float], list[float]]
+IMAGENET: Normalization = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+NONE: Normalization = ([0], [1])
+# Those that stretch pixels less than ImageNet's, and those for pixels from 0 to 255.
+MILDER: list[Normalization] = [NONE, ([0.5], [0.5]), ([0.5], [1])]
+STRONGER: list[Normalization] = [(IMAGENET[0], [0.00392]), ([0], [0.00392])]
 # How far the bound may pass the greatest possible variance, as augmentation can make it.
 SLACK = 0.02
-# Plain pixels fit if their shift is below this, and the normalized ones' this many times larger.
-FITS, FAR_WORSE = 0.5, 3
+# A normalization fits if its shift is below this, and the given one's is this many times larger.
+FITS, FAR_WORSE, FEWEST_IMAGES = 0.25, 3, 8
+# The factors by which a normalization inside a model stretches pixels.
+STRETCH = (1.5, 20)
 
 
-class Stem(NamedTuple):
-    """What enters the first convolution, what leaves it, and what enters the first norm."""
-
-    convolution: nn.Conv2d
-    entering: Tensor
-    leaving: Tensor
-    at_norm: Tensor | None = None
-
-
-class _FarEnough(Exception):
-    """Spares the rest of a pass."""
-
-
-def check_normalization(frozen: Network, probes: Tensor) -> None:
-    """`probes` are a black and a white image, two of noise, and then the stream's."""
-    norm, stem = frozen.first_norm(), _run_stem(frozen, probes)
+def check_normalization(frozen: Network, probes: Probes) -> None:
+    norm, stem = frozen.first_norm(), run_stem(frozen, probes.few)
     if stem is None:
         return
     # A model may resize, so only the flat images show what it does to a pixel's value.
     black, white = stem.entering[:2].mean((2, 3), keepdim=True)
     raw = frozen.mean is None and bool(black.abs().max() + (white - 1).abs().max() < 0.01)
-    trained_on = _training_pixels(stem, norm, probes) if norm is not None else None
-    timm = [getattr(each, "pretrained_cfg", {}) for each in frozen.modules()]
-    stated = [(list(each["mean"]), list(each["std"])) for each in timm if "std" in each]
-    stated = [(mean, std) for mean, std in stated if any(mean) or min(std) < 1]
-
-    if trained_on is not None and not _possible(*trained_on):
-        mean, std = (stated or [min(USUAL, key=lambda usual: _oddness(*trained_on, *usual))])[0]
-        example = f", perhaps {_flags(mean, std)}" if raw else ""
-        raise refusal(
-            "The model was trained on images on another scale than it gets here, as its first "
-            "BatchNorm's statistics show. Give the normalization that it was trained with, in "
-            f"{option('model.mean')} and {option('model.std')}{example}."
-        )
-    if trained_on is None and raw and stated:
-        raise refusal(
-            "The model holds a timm model whose weights expect normalized images, and nothing "
-            f"normalizes them. Give {_flags(*stated[0])}; or, if you trained it on pixels in "
-            f"[0, 1], {_flags([0], [1])}."
-        )
-    twice = frozen.std is not None and _normalized_twice(frozen.std, white - black)
-    if twice or norm is not None and _fits_without(frozen, norm, stem, probes):
-        raise refusal(
-            "The images are normalized for a model that does that itself, or that was trained "
-            f"without. Give {_flags([0], [1])}."
-        )
-
-
-def _run_stem(frozen: Network, images: Tensor) -> Stem | None:
-    layers = [frozen.model.get_submodule(name) for name in frozen.shapes]
-    convolution = next((layer for layer in layers if isinstance(layer, nn.Conv2d)), None)
-    if convolution is None or convolution.in_channels != 3:
-        return None
-    seen: list[Tensor] = []
-    norm = frozen.first_norm()
-
-    def at_convolution(layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        seen[:] = seen or [each.to(images, copy=True) for each in (inputs[0], output)]
-        if norm is None:
-            raise _FarEnough
-
-    def at_norm(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        seen.append(inputs[0].to(images))
-        raise _FarEnough
-
-    with (
-        convolution.register_forward_hook(at_convolution),
-        norm.register_forward_pre_hook(at_norm) if norm else nullcontext(),
-        suppress(_FarEnough),
-    ):
-        frozen.eagerly(images)
-    return Stem(convolution, *seen) if len(seen) > 1 else None  # A norm may come first.
+    trained_on = _training_pixels(stem, norm, probes.few) if norm is not None else None
+    if trained_on is not None:
+        _refuse_impossible(*trained_on, raw)
+    elif raw:
+        _refuse_timm_on_raw_pixels(frozen)
+    if frozen.std is not None:
+        _refuse_twice(frozen.std, white - black)
+    if norm is not None:
+        _refuse_too_strong(frozen, norm, probes.stream)
 
 
 def _training_pixels(stem: Stem, norm: _BatchNorm, probes: Tensor) -> tuple[float, float] | None:
@@ -128,28 +73,60 @@ def _training_pixels(stem: Stem, norm: _BatchNorm, probes: Tensor) -> tuple[floa
     return mean, float((norm.running_var.sqrt() / reach)[alive].max())
 
 
-def _possible(mean: float, deviation: float) -> bool:
+def _refuse_impossible(mean: float, deviation: float, raw: bool) -> None:
     """Values in [0, 1] vary most when each is 0 or 1."""
-    return deviation**2 <= mean * (1 - mean) + SLACK
+    if deviation**2 <= mean * (1 - mean) + SLACK:
+        return
+
+    def unlike_photographs(usual: Normalization) -> float:
+        offset, scale = (values[0] for values in usual)
+        return abs(offset + mean * scale - 0.45) + abs(deviation * scale - 0.2)
+
+    likely = min([IMAGENET, *MILDER, *STRONGER], key=unlike_photographs)
+    raise refusal(
+        "The model was trained on images on another scale than it gets here, as its first "
+        "BatchNorm's statistics show. Give the normalization that it was trained with, in "
+        f"{option('model.mean')} and {option('model.std')}"
+        + (f", perhaps {_flags(*likely)}." if raw else ".")
+    )
 
 
-def _oddness(mean: float, deviation: float, offset: list[float], scale: list[float]) -> float:
-    """How unlike photographs the training images would be under that normalization."""
-    return abs(offset[0] + mean * scale[0] - 0.45) + abs(deviation * scale[0] - 0.2)
+def _refuse_timm_on_raw_pixels(frozen: Network) -> None:
+    for config in (getattr(each, "pretrained_cfg", {}) for each in frozen.modules()):
+        if "std" in config and (any(config["mean"]) or min(config["std"]) < 1):
+            raise refusal(
+                "The model holds a timm model whose weights expect normalized images, and nothing "
+                f"normalizes them. Give {_flags(list(config['mean']), list(config['std']))}; or, "
+                f"if you trained it on pixels in [0, 1], {_flags(*NONE)}."
+            )
 
 
-def _normalized_twice(std: Tensor, gain: Tensor) -> bool:
-    """Whether the model stretches again, as much as a normalization does, what was stretched."""
-    return bool(std.max() < 0.7 and 1.5 < (gain * std).mean() < 20)
+def _refuse_twice(std: Tensor, gain: Tensor) -> None:
+    given, inside = 1 / std.mean(), (gain * std).mean()
+    if given > STRETCH[0] and STRETCH[0] < inside < STRETCH[1]:
+        raise refusal(f"The model normalizes its images itself. Give {_flags(*NONE)}.")
 
 
-def _fits_without(frozen: Network, norm: _BatchNorm, stem: Stem, probes: Tensor) -> bool:
-    if frozen.mean is None or frozen.std is None or len(probes) < 8:
-        return False
-    plain = _run_stem(frozen, probes[4:] * frozen.std + frozen.mean)
-    assert plain is not None and plain.at_norm is not None and stem.at_norm is not None
-    given, without = (shift(norm, moments_of(each)) for each in (stem.at_norm[4:], plain.at_norm))
-    return without < FITS and given > FAR_WORSE * without
+def _refuse_too_strong(frozen: Network, norm: _BatchNorm, images: Tensor) -> None:
+    """This rests on the stream. Shifts often lower its contrast, but hardly double it."""
+    if frozen.mean is None or frozen.std is None or len(images) < FEWEST_IMAGES:
+        return
+
+    def shift_of(images: Tensor) -> float:
+        stem = run_stem(frozen, images)
+        assert stem is not None and stem.at_norm is not None
+        return shift(norm, moments_of(stem.at_norm))
+
+    given = shift_of(images)
+    for mean, std in MILDER if given > FITS else ():
+        if std[0] < STRETCH[0] * frozen.std.mean():
+            continue
+        other = shift_of((images - mean[0]) / std[0] * frozen.std + frozen.mean)
+        if other < FITS and given > FAR_WORSE * other:
+            raise refusal(
+                "The images fit the model's first BatchNorm far better under another normalization "
+                f"than the one given. It seems to have been trained with {_flags(mean, std)}."
+            )
 
 
 def _flags(mean: list[float], std: list[float]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lttta.errors import InputError
-from lttta.methods import parts, presets
+from lttta.methods import building, presets
 from lttta.methods.presets import Settings, merge
 from lttta.runs.config import read_config
 from lttta.runs.stored import StoredRun
@@ -63,13 +63,13 @@ def compose(command: str, arguments: list[str]) -> Composition:
     if name in presets.names() or not own_parts:
         preset = presets.load(name, _profiles(name, model, data.get("benchmark")))["model"]
     # A run's own config names every part, and must not gain what its preset has gained since.
-    complete = set(parts.PART_NAMES) <= set(model)
+    complete = set(building.PART_NAMES) <= set(model)
     config.update(method=name, model=model if complete else merge(preset or {}, model))
     return Composition(config, _bracketed(flags), known.resume, preset)
 
 
 def _without_parts(model: Settings) -> Settings:
-    return {key: model[key] for key in model if key not in parts.PART_NAMES or key == "fitted"}
+    return {key: model[key] for key in model if key not in building.PART_NAMES or key == "fitted"}
 
 
 def _bracketed(flags: list[str]) -> list[str]:
@@ -111,4 +111,4 @@ def _profiles(method: str, model: Settings, benchmark: str | None) -> list[str]:
     source = load_source(
         model["source"], model.get("weights"), benchmark, weights_key=model.get("weights_key")
     )
-    return parts.profiles_for(source.model, benchmark)
+    return building.profiles_for(source.model, benchmark)

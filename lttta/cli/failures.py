@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from lttta.errors import InputError
 
-RESUME = "`--resume DIR` carries a run on."
+RESUME = "`--resume DIR` carries on a run that had started."
 # torch has no types for most of these, only its messages.
 MEMORY = re.compile(
     r"out of memory|can't allocate memory|Cannot allocate memory|bad_alloc|_ALLOC_FAILED"

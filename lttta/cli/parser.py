@@ -19,7 +19,7 @@ from lttta.core.precision import checked_precision, default_precision
 from lttta.data import StreamData
 from lttta.errors import InputError, without_noise
 from lttta.fitting import FitSettings
-from lttta.methods.parts import import_preset_parts
+from lttta.methods.building import import_preset_parts
 from lttta.methods.presets import Settings
 from lttta.module import Adaptation
 

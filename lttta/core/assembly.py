@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from lttta.core import trainable
@@ -45,6 +46,7 @@ def assemble(network: Network, method: Method, fitted: Fitted | None) -> Assembl
     weights = Weights(network, names)
     weights.bind(frozen, weights.start)
     _refuse_idle_parts(network, method, weights)
+    _guard_group_norms(network)
     counts = {"source": sum(source.values()), "added": sum(added.values())}
     return Assembly(frozen, weights, counts | {"trainable": len(weights)})
 
@@ -56,7 +58,7 @@ def needs_mixed_batches(network: Network, method: Method) -> bool:
 
 def notes_on(network: Network, method: Method, batch_size: int, compile: bool) -> list[str]:
     """What the user should know before the first batch."""
-    notes = list(method.objective.notes) if method.objective else []
+    notes = list(method.objective.notes) if method.objective is not None else []
     if compile and network.compiled_shape is None:
         notes.append(
             f"{option('model.compile')} has no effect: this method's passes vary too much from "
@@ -69,9 +71,21 @@ def notes_on(network: Network, method: Method, batch_size: int, compile: bool) -
 
 def unsuited_batches(fault: str) -> str:
     return (
-        f"This method normalizes by each batch's statistics, and {fault}. It can be far worse than "
-        f"the frozen model. {option('method', 'auto')} is made for such streams."
+        f"This method normalizes by each batch's statistics, and {fault}. It can then be far worse "
+        f"than the frozen model. {option('method', 'auto')} is made for such streams."
     )
+
+
+def _guard_group_norms(network: Network) -> None:
+    """torch 2.11 crashes on a CPU if the first layer that trains is a channels-last GroupNorm."""
+    for layer in network.modules():
+        if isinstance(layer, nn.GroupNorm) and network.device.type == "cpu":
+            layer.register_forward_pre_hook(_contiguous_if_first_to_train)
+
+
+def _contiguous_if_first_to_train(norm: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+    trains = torch.is_grad_enabled() and any(each.requires_grad for each in norm.parameters())
+    return (inputs[0].contiguous(),) if trains and not inputs[0].requires_grad else inputs
 
 
 def _converted(network: Network) -> bool:

@@ -53,6 +53,7 @@ class Learner:
         self.method, self.seed, self.batch_size = method, seed, batch_size
         self.weights_hash = source.weights_hash
         self.classes = source.count_classes(image_size)
+        self.fingerprint = source.fingerprint(image_size)
         kind = None if fitting else method.fitted_kind
         fitted = Fitted.load(method.fitted, kind, self.weights_hash) if kind else None
         self.fitted_hash = hash_tensors(fitted.tensors) if fitted else None
@@ -62,8 +63,9 @@ class Learner:
         self.frozen, self.weights, self.counts = assemble(self.network, method, fitted)
         if compile and (method.objective is None or method.objective.compilable):
             self.network.compiled_shape = (batch_size, 3, *image_size)
-        prior = method.prior
-        self._stiffness = prior.stiffness(fitted, self.weights) if prior and fitted else None
+        # While fitting, the prior's own file is still to be made.
+        prior = None if fitting else method.prior
+        self._stiffness = prior.stiffness(fitted, self.weights) if prior else None
         self.optimizer = self._new_optimizer()
         self.teacher: Network | None = None
         if method.teacher is not None:
@@ -79,6 +81,7 @@ class Learner:
             callback.attach(self)
         if method.objective is not None:
             method.objective.prepare(self)
+            method.objective.to(device)
         self.first_memory = copy.deepcopy(self._memory())
         self.notes = notes_on(self.network, method, batch_size, compile)
 
@@ -112,10 +115,13 @@ class Learner:
 
     def _predict_and_learn(self, images: Tensor) -> Tensor:
         objective, adapters = self.method.objective, self.method.adapters
-        logits, losses = objective(self, images) if objective else (self.network(images), ())
+        if objective is None:
+            return self.network(images)
+        logits, losses = objective(self, images)
         if self.optimizer is not None:
-            own = adapters.loss(self.network) if adapters else None
-            for loss in losses if own is None else [sum(losses, own)]:
+            if adapters is not None and (regularizer := adapters.loss(self.network)) is not None:
+                losses = [sum(losses, regularizer)]
+            for loss in losses:
                 self._descend(loss)
         return logits.detach()
 
@@ -136,6 +142,10 @@ class Learner:
         self.optimizer.step()
         self.signals["loss"] = loss
         self.updated = True
+
+    def signs(self) -> dict[str, float]:
+        """The signs of health, and the counts of events."""
+        return {**self.health.signs(), **self.events}
 
     def random(self, purpose: str, index: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.age, zlib.crc32(purpose.encode()), index])
@@ -163,7 +173,9 @@ class Learner:
             "student": self.weights.split(self.weights.values),
             "optimizer": self.optimizer.state_dict()["state"] if self.optimizer else {},
             "memory": self._memory(),
-            "callbacks": {name: each.state_dict() for name, each in self._followers().items()},
+            "callbacks": {
+                name: each.state_dict() for name, each in self._callbacks_and_health().items()
+            },
             "steps": self.steps,
             "age": self.age,
             "events": dict(self.events),
@@ -178,7 +190,7 @@ class Learner:
             saved = copy.deepcopy(state["optimizer"])
             self.optimizer.load_state_dict({"state": saved, "param_groups": groups})
         self._load_memory(state["memory"])
-        for name, follower in self._followers().items():
+        for name, follower in self._callbacks_and_health().items():
             follower.load_state_dict(state["callbacks"][name])
         self.steps, self.age = state["steps"], state["age"]
         self.events = Counter(state["events"])
@@ -199,10 +211,10 @@ class Learner:
             )
         return optimizer
 
-    def _followers(self) -> dict[str, Any]:
+    def _callbacks_and_health(self) -> dict[str, Any]:
         return {type(each).__name__: each for each in (*self.method.callbacks, self.health)}
 
-    def _stateful(self) -> dict[str, torch.nn.Module]:
+    def _parts_with_memory(self) -> dict[str, torch.nn.Module]:
         """The parts whose own state changes with the stream."""
         parts: dict[str, torch.nn.Module] = {}
         for role, network in (("student", self.network), ("teacher", self.teacher)):
@@ -214,13 +226,18 @@ class Learner:
         return parts
 
     def _memory(self) -> dict[str, dict[str, Any]]:
-        memory = {name: dict(part.state_dict()) for name, part in self._stateful().items()}
-        for name, part in self._stateful().items():
+        memory = {name: dict(part.state_dict()) for name, part in self._parts_with_memory().items()}
+        for name, part in self._parts_with_memory().items():
             for parameter, _ in part.named_parameters():
                 del memory[name][parameter]
         return memory
 
     def _load_memory(self, memory: Mapping[str, Any]) -> None:
         here = tree_map_only(Tensor, lambda tensor: tensor.to(self.network.device), memory)
-        for name, part in self._stateful().items():
+        for name, part in self._parts_with_memory().items():
+            for buffer in (
+                set(part.state_dict()) - set(here[name]) - dict(part.named_parameters()).keys()
+            ):
+                owner, _, attribute = buffer.rpartition(".")
+                setattr(part.get_submodule(owner), attribute, None)  # It was filled later.
             part.load_state_dict(copy.deepcopy(here[name]), strict=False)

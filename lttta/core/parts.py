@@ -64,7 +64,7 @@ class LearnerView(Protocol):
         """How often each reset, fallback or skipped update has happened."""
 
     def random(self, purpose: str, index: int = 0) -> np.random.Generator:
-        """A generator that depends only on the seed, the step and its arguments."""
+        """A generator that depends only on the seed, the age and its arguments."""
 
     def reset(self) -> None:
         """Return weights, teacher, optimizer and the method's memory to their start."""
@@ -100,6 +100,7 @@ class Objective(nn.Module):
 
     # What the user is told before the first batch.
     notes: Sequence[str] = ()
+    # Whether its passes may be compiled, and whether the teacher, not the student, predicts.
     compilable = True
     teacher_predicts = False
 
@@ -136,7 +137,8 @@ class Prior(ABC):
         weight: The penalty's weight in the loss.
     """
 
-    fitted_kind: str
+    # The kind of `lttta fit` output that it needs, if any.
+    fitted_kind: str | None = None
 
     def __init__(self, weight: float) -> None:
         require("prior.weight", weight, 0)
@@ -147,7 +149,7 @@ class Prior(ABC):
         return {}
 
     @abstractmethod
-    def stiffness(self, fitted: Fitted, weights: Weights) -> Tensor:
+    def stiffness(self, fitted: Fitted | None, weights: Weights) -> Tensor:
         """k, as a vector like `weights.values`."""
 
 

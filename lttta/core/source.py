@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lttta.errors import InputError, worded
 
@@ -69,6 +70,26 @@ class Source:
         if logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(())):
             raise InputError(f"{self.name} returns probabilities. Remove its final softmax.")
         return logits.shape[1]
+
+    @torch.no_grad()
+    def fingerprint(self, image_size: tuple[int, int]) -> Tensor | None:
+        """Logits on a fixed pattern, which other code or another normalization would change."""
+        like = next(self.model.parameters(), torch.zeros(()))
+        coarse = torch.rand(1, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+        pattern = F.interpolate(coarse, image_size, mode="bilinear")
+        mean, std = (
+            torch.tensor(each).view(-1, 1, 1) for each in (self.mean or [0], self.std or [1])
+        )
+        first, second = (
+            self.model(((pattern - mean) / std).repeat(2, 1, 1, 1).to(like)).cpu().float()
+        )
+        # A model that is random even in eval mode has none.
+        return first.clone() if same_logits(first, second) else None
+
+
+def same_logits(first: Tensor, second: Tensor) -> bool:
+    """But for the rounding of another device."""
+    return bool((first - second).abs().max() <= 0.02 * (first.max() - first.min()) + 1e-4)
 
 
 def hash_tensors(tensors: Mapping[str, Tensor]) -> str:

@@ -12,18 +12,11 @@ from lttta.data.classes import Classes, imagenet_wnids, robustbench_file
 from lttta.data.geometry import Geometry
 from lttta.data.images import Unreadable, read_size
 from lttta.data.listing import label_folders, list_images
-from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS
+from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS, FOLDERS
 from lttta.data.pools import ArrayPool, FilePool, Names, Pool
 from lttta.data.sorting import natural_key
 from lttta.errors import InputError
 from lttta.files import read_text
-
-FOLDERS = {
-    "cifar10c": ("CIFAR-10-C",),
-    "cifar100c": ("CIFAR-100-C",),
-    "imagenetc": ("ImageNet-C",),
-    "imagenet3dcc": ("ImageNet-3DCC", "ImageNet-3D"),
-}
 
 
 class Digits(Catalog):

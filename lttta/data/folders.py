@@ -14,7 +14,7 @@ from lttta.data.geometry import Geometry
 from lttta.data.listing import Layout, label_folders, list_images
 from lttta.data.manifest import read_manifest
 from lttta.data.pools import FilePool, Names, Pool, writable
-from lttta.data.survey import choose_bit_depth, count_sizes
+from lttta.data.survey import count_sizes, survey_scale
 from lttta.errors import InputError, suggest
 
 ALL = "all"  # The one domain of data that names none.
@@ -81,6 +81,8 @@ class Folder(Catalog):
         self._fit_model(root, names)
         if listing.ignored:
             self.notes = [*self.notes, f"Ignored files that are not images: {listing.ignored:,}"]
+        if listing.broken:
+            self.notes = [*self.notes, f"Links that lead nowhere: {', '.join(listing.broken[:5])}"]
         if listing.links:
             self.links = listing.links
             self.notes = [*self.notes, f"Ignored links to what is listed anyway: {self.links:,}"]
@@ -115,7 +117,7 @@ class Folder(Catalog):
         }
 
     def _pool(self, root: Path, names: Names, labels: np.ndarray) -> FilePool:
-        return FilePool(root, names, labels, self.geometry, bit_depth=self._bit_depth)
+        return FilePool(root, names, labels, self.geometry, scale=self._scale)
 
     def _note_classes(self, labels: np.ndarray, match: Match) -> None:
         self.readings = match.readings
@@ -126,7 +128,7 @@ class Folder(Catalog):
         sizes = count_sizes(root, names)
         height, width = sizes.most_common(1)[0][0]
         self.all_square = all(high == wide for high, wide in sizes)
-        self._bit_depth = choose_bit_depth(root, names, self._bit_depth)
+        self._scale = survey_scale(root, names, self._bit_depth)
         if self._source.input_size is not None:
             self.geometry = Geometry.of(self._source, self._resize)
         elif height * width > LARGEST_OWN_SIDE**2:

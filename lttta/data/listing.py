@@ -32,6 +32,7 @@ class Listing:
         empty: The folders that hold nothing.
         ignored: How many visible files are not images.
         links: How many links lead to a file or folder that is listed under another name.
+        broken: Links that lead nowhere, and may stand for folders.
     """
 
     root: Path
@@ -39,6 +40,7 @@ class Listing:
     empty: list[str] = field(default_factory=list)
     ignored: int = 0
     links: int = 0
+    broken: list[str] = field(default_factory=list)
 
 
 def list_images(root: Path) -> Listing:
@@ -59,9 +61,10 @@ def list_images(root: Path) -> Listing:
     return listing
 
 
-def _walk(listing: Listing, prefix: str, trees: set[str]) -> Iterator[str]:
-    """`trees` holds the real paths of the root, and of the folders that links have led to."""
+def _walk(listing: Listing, prefix: str, seen: set[str]) -> Iterator[str]:
+    """`seen` holds the real paths of the root, and of what links have led to."""
     folder = os.path.join(listing.root, prefix)
+    real_folder = os.path.realpath(folder)
     names = [name for name in os.listdir(folder) if _visible(name)]
     if not names:
         listing.empty.append(prefix.rstrip("/"))
@@ -69,20 +72,24 @@ def _walk(listing: Listing, prefix: str, trees: set[str]) -> Iterator[str]:
     for name in names:
         path = folder + name
         link = os.path.islink(path) and os.path.exists(path)
-        if link and _listed_anyway(Path(os.path.realpath(path)), trees):
+        real = os.path.realpath(path) if link else os.path.join(real_folder, name)
+        if real in seen or link and _listed_anyway(Path(real), seen):
             listing.links += 1
             continue
+        # A store may keep one file for equal images, so a link of another name is another image.
+        if link and (os.path.isdir(path) or os.path.basename(real) == name):
+            seen.add(real)
         if os.path.isfile(path):
             is_image = name.lower().endswith(SUFFIXES) or _opens(path)
         elif os.path.isdir(path):
-            if (real := os.path.realpath(path)) not in trees:
-                trees.update([real] if link else [])
-                yield from _walk(listing, f"{prefix}{name}/", trees)
+            yield from _walk(listing, f"{prefix}{name}/", seen)
             continue
         else:  # A broken link is reported with the unreadable; a pipe would block.
             is_image = name.lower().endswith(SUFFIXES) and not os.path.exists(path)
         if is_image:
             yield prefix + name
+        elif not os.path.exists(path):
+            listing.broken.append(prefix + name)
         else:
             listing.ignored += 1
 
@@ -91,9 +98,9 @@ def _visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in SYSTEM_NAMES
 
 
-def _listed_anyway(target: Path, trees: set[str]) -> bool:
+def _listed_anyway(target: Path, seen: set[str]) -> bool:
     for path in (target, *target.parents):
-        if str(path) in trees:
+        if str(path) in seen:
             return True
         if not _visible(path.name):
             break

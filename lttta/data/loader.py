@@ -26,6 +26,13 @@ class Batches(Dataset):
     def __len__(self) -> int:
         return len(self.plan)
 
+    def paths(self, batches: int) -> Iterator[str]:
+        """Of the images in the first so many batches, readable or not."""
+        for step in map(self.plan.__getitem__, range(batches)):
+            for segment, position in zip(step.segments, step.positions, strict=True):
+                visit = self.visits[segment % len(self.visits)]
+                yield visit.pool.path(int(visit.rows[position]))
+
     def __getitem__(self, index: int) -> Batch:
         step = self.plan[index]
         count = len(step.segments)

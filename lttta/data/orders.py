@@ -1,5 +1,11 @@
-"""The benchmarks' domains, in the standard order and in the ten orders of CoTTA and PETAL."""
+"""The benchmarks' folders and domains, in the standard order and in the ten published ones."""
 
+FOLDERS = {
+    "cifar10c": ("CIFAR-10-C",),
+    "cifar100c": ("CIFAR-100-C",),
+    "imagenetc": ("ImageNet-C",),
+    "imagenet3dcc": ("ImageNet-3DCC", "ImageNet-3D"),
+}
 CORRUPTIONS = (
     *("gaussian_noise", "shot_noise", "impulse_noise"),
     *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),

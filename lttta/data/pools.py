@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from lttta.data.depth import Scale
 from lttta.data.geometry import Geometry
 from lttta.data.images import Unreadable, read_image
 
@@ -74,20 +75,20 @@ class FilePool(Pool):
         labels: np.ndarray,
         geometry: Geometry,
         prefix: str = "",
-        bit_depth: int | None = None,
+        scale: Scale | None = None,
     ) -> None:
         self.root = root
         self.names = names
         self.labels = labels
         self.geometry = geometry
         self.prefix = prefix
-        self.bit_depth = bit_depth
+        self.scale = scale
 
     def read(self, rows: list[int]) -> list[np.ndarray | Unreadable]:
         pixels: list[np.ndarray | Unreadable] = []
         for row in rows:
             try:
-                image = read_image(Path(self.file(row)), self.bit_depth)
+                image = read_image(Path(self.file(row)), self.scale)
                 pixels.append(np.asarray(self.geometry(image)))
             except Unreadable as reason:
                 pixels.append(Unreadable(str(reason)))  # Its traceback would keep the image alive.

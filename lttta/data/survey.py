@@ -1,16 +1,17 @@
 """What an even sample of a folder's files shows about them all: their size and bit depth."""
 
+import math
 from collections import Counter
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from lttta.data.images import FULL_DEPTH, Unreadable, read_bits, read_size
+from lttta.data.depth import Scale, choose_scale
+from lttta.data.images import Unreadable, read_levels, read_size
 from lttta.data.pools import Names
 from lttta.errors import InputError
 
 SAMPLE = 64
-USUAL_DEPTHS = (8, 10, 12, 14, 15, 16, 32)
 
 
 def count_sizes(root: Path, names: Names) -> Counter[tuple[int, int]]:
@@ -32,24 +33,14 @@ def count_sizes(root: Path, names: Names) -> Counter[tuple[int, int]]:
     return sizes
 
 
-def choose_bit_depth(root: Path, names: Names, given: int | None) -> int | None:
-    """One scale for all images of over 8 bits. No file says what part of its range it uses."""
-    used = {}
+def survey_scale(root: Path, names: Names, bit_depth: int | None) -> Scale | None:
+    """None if the sample holds only 8-bit images, and no depth is given."""
+    sample = []
     for row in _sample(names):
         with suppress(Unreadable):
-            if bits := read_bits(root / names[row]):
-                used[bits] = names[row]
-    if not used:
-        return given
-    bits = max(used)
-    if bits == FULL_DEPTH if given is None else bits <= given:
-        return given or FULL_DEPTH
-    likely = next((depth for depth in USUAL_DEPTHS if depth >= bits), bits)
-    raise InputError(
-        f"The images in {root} are stored with over 8 bits, and the values in the brightest, "
-        f"{used[bits]!r}, fill {bits}. Give the camera's bit depth, as in --data.bit_depth "
-        f"{likely}, so that its greatest value is white."
-    )
+            if (levels := read_levels(root / names[row])) and math.isfinite(levels.high):
+                sample.append(levels)
+    return choose_scale(sample, bit_depth) if sample or bit_depth else None
 
 
 def _sample(names: Names) -> range:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lttta.core.learner import Learner
 from lttta.export.freezing import Served, follows_the_stream, freeze
-from lttta.export.images import Sample
+from lttta.export.sample import Sample
 
 FROZEN = "the frozen model"
 
@@ -30,7 +30,8 @@ def candidates(learner: Learner, sample: Sample | None) -> list[Candidate]:
     network = learner.teacher if teaches and learner.teacher else learner.network
     role, norms = "teacher" if teaches else "student", follows_the_stream(network)
     used = {
-        name: objective.stream_share(norm) if objective else 1.0 for name, norm in norms.items()
+        name: objective.stream_share(norm) if objective is not None else 1.0
+        for name, norm in norms.items()
     }
     options = {f"the {role}": used}
     if norms:

@@ -12,9 +12,9 @@ from lttta.core.learner import Learner
 from lttta.errors import InputError, printable
 from lttta.export import comparison, program
 from lttta.export.candidates import candidates
-from lttta.export.images import draw_images
+from lttta.export.sample import draw_images
 from lttta.files import LOCK, atomic, claimed
-from lttta.methods import parts
+from lttta.methods import building
 from lttta.runs import state
 from lttta.runs.stored import StoredRun
 from lttta.sources import load_source
@@ -38,12 +38,14 @@ def export(folder: Path, output: Path, images: str | None, count: int) -> None:
 def _make(
     run: StoredRun, folder: str | None, count: int
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
-    saved, settings = run.state or state.read(run.folder), run.config["model"]
+    saved, settings = run.require_state(), run.config["model"]
     protocol, size = saved["results"]["protocol"], tuple(saved["image_size"])
     given = {name: settings.get(name) for name in SOURCE_SETTINGS}
     source = load_source(settings["source"], benchmark=run.config["data"].get("benchmark"), **given)
     layout = {name: tensor.shape for name, tensor in source.model.state_dict().items()}
-    method = parts.build({name: settings[name] for name in parts.PART_NAMES if name in settings})
+    method = building.build(
+        {name: settings[name] for name in building.PART_NAMES if name in settings}
+    )
     cpu = torch.device("cpu")
     learner = Learner(source, method, size, saved["batch_size"], cpu, seed=protocol["seed"])
     state.restore(learner, saved)
@@ -64,6 +66,7 @@ def _make(
         "source": protocol["source"],
         "complete": saved["results"]["complete"],
         "batches": batches,
+        "notes": saved["results"].get("notes", []),
         "network": chosen.network,
         "candidate": chosen.name,
         "statistics": sample.facts if sample and chosen.takes_statistics else None,
@@ -76,7 +79,7 @@ def _make(
         "interpolation": source.interpolation,
         "mean": source.mean,
         "std": source.std,
-        "class_names": source.class_names,
+        "class_names": saved.get("class_names") or source.class_names,
     }
     files = {
         "model.pt2": program.trace(chosen.model, size),
@@ -96,6 +99,7 @@ def _summary(output: Path, facts: dict[str, Any]) -> str:
     lines += [f"Exported: {facts['candidate']}, after {facts['batches']:,} batches{unfinished}."]
     if compared and (warning := comparison.warning(compared["rows"])):
         lines += [f"Warning: {warning}"]
+    lines += [printable(f"The run noted: {note}") for note in facts["notes"]]
     if any(facts["adapters"].values()):
         lines += ["Adapters: {folded} folded, {kept} kept as layers".format(**facts["adapters"])]
     fits = "loads" if facts["fits_source_architecture"] else "does NOT work"

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
 import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
 from lttta.core.learner import Learner
-from lttta.export.candidates import Candidate
-from lttta.export.images import Sample
+from lttta.export.candidates import FROZEN, Candidate
+from lttta.export.sample import Sample
 
 Row = dict[str, Any]
 PIECE = 32
@@ -47,16 +48,13 @@ def best(rows: Sequence[Row]) -> int:
 
 
 def table(rows: Sequence[Row]) -> str:
-    width, labelled = max(len(row["name"]) for row in rows), rows[0]["error"] is not None
-    lines = [f"  {'':<{width}}  Agreement %" + "  Error %" * labelled]
-    for row in rows:
-        error = f"  {row['error']:7.1f}" if labelled else ""
-        lines.append(f"  {row['name']:<{width}}  {row['agreement']:11.1f}{error}")
-    return "\n".join(lines)
+    frame = pd.DataFrame(rows, [row["name"] for row in rows])[["agreement", "error"]].dropna(axis=1)
+    return frame.rename(columns=lambda name: f"{name.title()} %").round(1).to_string()
 
 
 def warning(rows: Sequence[Row]) -> str | None:
-    chosen, frozen = rows[best(rows)]["error"], rows[-2]["error"]
+    errors = {row["name"]: row["error"] for row in rows}
+    chosen, frozen = rows[best(rows)]["error"], errors[FROZEN]
     if chosen is None or chosen <= frozen + TOLERATED:
         return None
     return "This is worse than the frozen model on these images. Serve that, or try another method."

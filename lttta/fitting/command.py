@@ -15,8 +15,8 @@ from lttta.data import StreamData
 from lttta.errors import InputError
 from lttta.files import claimed
 from lttta.fitting import fisher, swag, warmup
-from lttta.fitting.images import SourceImages
 from lttta.fitting.settings import FitSettings
+from lttta.fitting.source_images import SourceImages
 from lttta.module import Adaptation
 
 PRECISION = "32-true"  # A posterior's variances and a Fisher are too small for bf16.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lttta.core.network import Network
 from lttta.errors import InputError
-from lttta.fitting.images import SourceImages
+from lttta.fitting.source_images import SourceImages
 from lttta.fitting.training import (
     Recipe,
     compare_errors,

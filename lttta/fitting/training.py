@@ -12,8 +12,8 @@ from torch.nn import functional as F
 
 from lttta.core.network import Network
 from lttta.errors import InputError
-from lttta.fitting.images import SourceImages
 from lttta.fitting.settings import FitSettings
+from lttta.fitting.source_images import SourceImages
 from lttta.norms import StreamNorm
 
 IMAGES_FOR_STATISTICS = 50_000

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lttta.core.learner import Learner
-from lttta.fitting.images import SourceImages
+from lttta.fitting.source_images import SourceImages
 from lttta.fitting.training import (
     Recipe,
     compare_errors,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lttta.errors import InputError
 from lttta.report import terminal
-from lttta.report.loading import load_runs
+from lttta.report.finding import load_runs
 from lttta.report.tables import build_report
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lttta.errors import printable
-from lttta.report.loading import Run
+from lttta.report.finding import Run
 
 Facets = dict[str, str]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from lttta.report import facets
 from lttta.report.facets import Facets
-from lttta.report.loading import Run, natural
+from lttta.report.finding import Run, natural
 
 Average = tuple[float | None, float | None]
 

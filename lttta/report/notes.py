@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from lttta.errors import printable
 from lttta.report import facets
+from lttta.report.finding import Run, natural
 from lttta.report.groups import Row, Stream, by_method
-from lttta.report.loading import Run, natural
 from lttta.report.published import published, why_unpublished
 
 KINDS = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
+from lttta.report.finding import Run
 from lttta.report.groups import Row
-from lttta.report.loading import Run
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from lttta.report import facets, notes
+from lttta.report.finding import Run
 from lttta.report.groups import Average, Row, Stream, group
-from lttta.report.loading import Run
 from lttta.report.published import published
 
 # A stream with more visits than this gets a column per domain, not per visit.

@@ -9,13 +9,9 @@ import yaml
 from lttta.errors import InputError, suggest
 from lttta.files import read_text
 from lttta.methods.presets import Settings, merge
+from lttta.runs.migrations.configs import with_current_classes
 
-FILE = "config.yaml"
 SECTIONS = ("model", "data", "trainer")
-MOVED = {
-    "lttta.norms.Lookalikes": "lttta.auto.Lookalikes",
-    "lttta.objectives.Refereed": "lttta.auto.Refereed",
-}
 
 
 def read_config(path: Path) -> Settings:
@@ -43,17 +39,6 @@ def read_config(path: Path) -> Settings:
         if isinstance(part, dict):
             config["model"][name] = _with_init_args(part, f"{path}: {name}")
     return config | {"model": with_current_classes(config["model"])}
-
-
-def with_current_classes(parts: Settings) -> Settings:
-    """Parts that an earlier release named, under the class paths that they have now."""
-    current = dict(parts)
-    for name, part in parts.items():
-        if isinstance(part, dict) and part.get("class_path") in MOVED:
-            current[name] = part | {"class_path": MOVED[part["class_path"]]}
-        elif isinstance(part, str):
-            current[name] = MOVED.get(part, part)
-    return current
 
 
 def _nested(value: Any) -> Any:

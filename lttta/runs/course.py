@@ -13,7 +13,7 @@ from lttta.errors import InputError, printable
 from lttta.files import claimed
 from lttta.methods.presets import Settings
 from lttta.module import Adaptation
-from lttta.runs import protocol, results, resuming, state, summary
+from lttta.runs import printing, protocol, results, resuming, state
 from lttta.runs.record import RunRecord
 from lttta.runs.stored import StoredRun, require_unused
 
@@ -39,10 +39,10 @@ def run_stream(
         described = protocol.describe(module, data, config, preset, initial)
         if stored is not None:
             described = resuming.continued(stored, described, module.source, data)
-            if stored.results is not None and stored.results["complete"]:
+            if stored.saved_results is not None and stored.saved_results["complete"]:
                 if first:
-                    results.write(stored.results, folder)
-                    summary.show(stored.results, folder)
+                    results.write(stored.saved_results, folder)
+                    printing.show(stored.saved_results, folder)
                 return
         if first:
             title = printable(f"{config['method']} on {described['source']}")
@@ -67,7 +67,7 @@ def _stream(trainer: Trainer, module: Adaptation, record: RunRecord) -> None:
 
 
 def _conclude(outcome: dict[str, Any], folder: Path) -> None:
-    summary.show(outcome, folder)
+    printing.show(outcome, folder)
     if not outcome["complete"]:
         carry_on = f"lttta {outcome['protocol']['command']} --resume {shlex.quote(str(folder))}"
         print(f"The run is incomplete. Carry on with: {carry_on}", file=sys.stderr)

@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from lttta.callbacks.metrics import DomainMetrics
 from lttta.data.batch import Batch
+from lttta.runs.results import SCORES
 
 
 class Curves(Callback):
@@ -31,7 +32,7 @@ class Curves(Callback):
         learner, metrics = pl_module.learner, self.metrics
         values: dict[str, float] = {}
         if len(outputs):
-            health = {**learner.health.signs(), **learner.events}
+            health = learner.signs()
             values["batch/confidence"] = float(outputs.softmax(1).amax(1).mean())
             values |= {f"method/{name}": float(value) for name, value in learner.signals.items()}
             values |= {f"health/{name}": value for name, value in health.items()}
@@ -40,7 +41,7 @@ class Curves(Callback):
             values["batch/running_error"] = 100 * metrics.errors / metrics.seen
         for segment in batch.finished:
             if metrics is not None and (domain := metrics.domains.get(segment)):
-                for score in ("error", "nll", "brier", "ece"):
+                for score in SCORES:
                     values[f"domain/{score}"] = domain[score]
                     values[f"domain_{score}/{domain['name']}"] = domain[score]
         for logger in (self.logger, *trainer.loggers):

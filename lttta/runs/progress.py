@@ -7,6 +7,7 @@ from lightning.pytorch.callbacks.progress.tqdm_progress import Tqdm, TQDMProgres
 
 from lttta.callbacks.metrics import DomainMetrics
 from lttta.data import StreamData
+from lttta.data.batch import Batch
 
 REFRESHES = 1000
 
@@ -19,12 +20,14 @@ class Progress(TQDMProgressBar):
     def init_test_tqdm(self) -> Tqdm:
         return Tqdm(unit="batch", disable=self.is_disabled)  # On stderr, apart from the results.
 
-    def on_test_batch_end(self, trainer: Trainer, *rest: Any) -> None:
-        bar, names = self.test_progress_bar, {self.segments[i].name for i in rest[2].segments}
+    def on_test_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *rest: Any
+    ) -> None:
+        bar, names = self.test_progress_bar, {self.segments[i].name for i in batch.segments}
         bar.set_description(names.pop() if len(names) == 1 else "mixed", refresh=False)
         if self.metrics is not None and self.metrics.seen:
             bar.set_postfix_str(f"error {self.metrics.errors / self.metrics.seen:.1%}", False)
-        super().on_test_batch_end(trainer, *rest)
+        super().on_test_batch_end(trainer, pl_module, outputs, batch, *rest)
 
     def on_exception(self, *_: Any) -> None:
         if self._test_progress_bar is not None:

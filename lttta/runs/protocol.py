@@ -7,7 +7,7 @@ from typing import Any
 from lttta.core.source import hash_tensors
 from lttta.core.version import __version__
 from lttta.data import StreamData
-from lttta.methods import parts
+from lttta.methods import building
 from lttta.methods.presets import Settings
 from lttta.module import Adaptation
 
@@ -20,12 +20,12 @@ def describe(
     initial: dict[str, Any] | None,
 ) -> dict[str, Any]:
     source, method, weights = module.source, module.method, config["model"]["weights"]
-    settings = parts.spelled_out(config["model"])
+    settings = building.spelled_out(config["model"])
     return {
         "command": "test" if module.labelled else "predict",
         "method": config["method"],
         "settings": settings,
-        "published_settings": preset is not None and settings == parts.spelled_out(preset),
+        "published_settings": preset is not None and settings == building.spelled_out(preset),
         "source": Path(source.name).name if ".py:" in source.name else source.name,
         "weights": weights and Path(weights).name,
         "weights_hash": source.weights_hash,

@@ -15,12 +15,12 @@ from lttta.errors import InputError, printable
 from lttta.files import atomic
 from lttta.module import Adaptation
 from lttta.runs import results, state
-from lttta.runs.config import FILE as CONFIG_FILE
+from lttta.runs.collecting import collect_results
+from lttta.runs.csv_files import GrowingTable, Predictions, Skipped
 from lttta.runs.curves import Curves
-from lttta.runs.outcome import summarize
+from lttta.runs.layout import CONFIG
 from lttta.runs.progress import Progress
 from lttta.runs.stopping import StopRequest
-from lttta.runs.tables import GrowingTable, Predictions, Skipped
 
 
 class RunRecord(Callback):
@@ -49,9 +49,10 @@ class RunRecord(Callback):
         self.images = saved["images"] if saved else 0
         self.seconds = saved["results"]["cost"]["seconds"] if saved else 0.0
         self.metrics = DomainMetrics(data.segments, config["baseline"]) if module.labelled else None
-        self.skipped = Skipped(folder)
+        self.class_names = list(module.source.class_names or ())
+        self.skipped = Skipped(folder, data)
         self.stateful = [
-            self.metrics or Predictions(folder, module.source.class_names),
+            self.metrics or Predictions(folder, data, self.class_names),
             self.skipped,
         ]
         self.tables = [each for each in self.stateful if isinstance(each, GrowingTable)]
@@ -78,6 +79,7 @@ class RunRecord(Callback):
         elif self.initial is not None:
             state.restore(learner, self.initial)
             learner.events.clear()
+            learner.health.forget()
             learner.network.passes.clear()
         self.saved = self.initial = None
 
@@ -89,7 +91,7 @@ class RunRecord(Callback):
             self.notes += pl_module.learner.notes
             for note in self.notes:
                 print(f"Note: {printable(note)}", flush=True)
-            with atomic(self.folder / CONFIG_FILE) as path:
+            with atomic(self.folder / CONFIG) as path:
                 path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
             self._publish(self._summarize(pl_module.learner))
 
@@ -126,7 +128,7 @@ class RunRecord(Callback):
             self.curves.close()
 
     def _summarize(self, learner: Learner) -> dict[str, Any]:
-        return summarize(
+        return collect_results(
             learner,
             self.protocol,
             self.metrics,
@@ -151,6 +153,7 @@ class RunRecord(Callback):
         run = {
             "position": self.position,
             "images": self.images,
+            "class_names": self.class_names,
             "recorders": [callback.state_dict() for callback in self.stateful],
             "results": summary,
         }

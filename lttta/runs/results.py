@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BaseModel, Field, StrictBool, StrictFloat, 
 
 from lttta.errors import InputError, printable
 from lttta.files import atomic
+from lttta.runs.layout import RESULTS
 
 FORMAT = 1
-FILE = "results.json"
 SCORES = ("error", "nll", "brier", "ece")
 
 
@@ -75,7 +75,7 @@ class Results(BaseModel):
 
 def read(path: Path) -> dict[str, Any] | None:
     """The results as stored, from a run's folder or a results file. None if there are none."""
-    file = path if path.is_file() else path / FILE
+    file = path if path.is_file() else path / RESULTS
     return _open(file)[0] if file.exists() else None
 
 
@@ -107,5 +107,5 @@ def _cause(error: Exception) -> str:
 
 
 def write(results: dict[str, Any], folder: Path) -> None:
-    with atomic(folder / FILE) as path:
+    with atomic(folder / RESULTS) as path:
         path.write_text(json.dumps(results, indent=1), encoding="utf-8")

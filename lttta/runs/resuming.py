@@ -6,9 +6,8 @@ from typing import Any
 from lttta.core.source import Source
 from lttta.data import StreamData
 from lttta.errors import InputError
-from lttta.methods import parts
-from lttta.runs import state
-from lttta.runs.config import with_current_classes
+from lttta.methods import building
+from lttta.runs.migrations.configs import with_current_classes, with_current_keys
 from lttta.runs.stored import StoredRun
 
 # What must not change, and its name for people.
@@ -24,19 +23,23 @@ FIXED = {
 }
 # A CPU can be very slow in bf16, so a GPU's run may go on there in float32.
 IN_TURN = "bf16-mixed, then 32-true"
+FAULTY_RELEASES = ("0.1.0", "0.2.0")
 
 
 def continued(
     run: StoredRun, now: dict[str, Any], source: Source, data: StreamData
 ) -> dict[str, Any]:
     """The protocol of the run as it goes on, given that of the command in hand."""
-    results = run.results
+    results = run.saved_results
     if results is None or not (results["images"] or run.state):
         return now  # Nothing was done, so anything may change, such as a batch that was too large.
-    earlier = _as_written_today(results["protocol"])
-    if "checked" not in earlier and (fault := _fault_of_0_2_0(results, now, source, data)):
+    earlier = with_current_keys(results["protocol"])
+    # A setting that an earlier release lacked takes its default.
+    earlier["settings"] = building.spelled_out(with_current_classes(earlier["settings"]))
+    release = earlier["versions"]["lttta"]
+    if release in FAULTY_RELEASES and (fault := _fault(results, now, source, data)):
         raise InputError(
-            f"Cannot resume {run.folder}: lttta {earlier['versions']['lttta']} {fault}. Start a "
+            f"Cannot resume {run.folder}: lttta {release} {fault}. Start a "
             "new run with --config and that run's config.yaml."
         )
     if now["precision"] == "32-true" and earlier["precision"] in ("bf16-mixed", IN_TURN):
@@ -48,23 +51,16 @@ def continued(
                 f"use `lttta {earlier['command']} --resume`, or start a new run from it with "
                 "--state."
             )
-    if not results["complete"] and run.state is None:
+    names = list(source.class_names or ())
+    if not results["complete"] and run.require_state().get("class_names", names) != names:
         raise InputError(
-            f"{run.folder} has lost its {state.FILE}. Restore it, or start a new run with --config "
-            "and that run's config.yaml."
+            f"Cannot resume {run.folder}: the class names changed since it ran. Put them back, or "
+            "start a new run from it with --state."
         )
     return now | {"initial_state": earlier["initial_state"]}
 
 
-def _as_written_today(protocol: dict[str, Any]) -> dict[str, Any]:
-    """A setting that an earlier release lacked takes its default."""
-    return protocol | {
-        "settings": parts.spelled_out(with_current_classes(protocol["settings"])),
-        "data": {"crop": "center", "bit_depth": None} | protocol["data"],
-    }
-
-
-def _fault_of_0_2_0(
+def _fault(
     results: dict[str, Any], now: dict[str, Any], source: Source, data: StreamData
 ) -> str | None:
     """What made the run wrong so far. The check before a run finds mistakes in its set-up."""

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import torch
 
 from lttta.core.learner import Learner
+from lttta.core.source import same_logits
 from lttta.errors import InputError
 from lttta.files import atomic
-from lttta.runs.migrations import from_format_1
+from lttta.runs.layout import STATE
+from lttta.runs.migrations.states import from_format_1
 
 FORMAT = 2
-FILE = "state.pt"
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
 
 
@@ -24,6 +26,7 @@ def capture(learner: Learner) -> dict[str, Any]:
         "identity": _identity(learner),
         "image_size": learner.network.image_size,
         "batch_size": learner.batch_size,
+        "fingerprint": learner.fingerprint,
         "learner": learner.state_dict(),
     }
 
@@ -40,12 +43,19 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
                 f"The saved state does not fit: it was made with other {key}. Use the model and "
                 "method that made it, or start afresh."
             )
+    then, now = state.get("fingerprint"), learner.fingerprint
+    comparable = tuple(state["image_size"]) == tuple(learner.network.image_size)
+    if comparable and then is not None and now is not None and not same_logits(then.cpu(), now):
+        raise InputError(
+            "The saved state does not fit: the model has the same weights, but gives other logits. "
+            "Put back the code and the normalization that it had, or start afresh."
+        )
     learner.load_state_dict(state["learner"])
 
 
 def check(state: Any, name: str) -> None:
     if not isinstance(state, Mapping) or "format" not in state:
-        raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {FILE}.")
+        raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {STATE}.")
     if state["format"] not in range(1, FORMAT + 1):
         raise InputError(
             f"{name} has format {state['format']}, and this version reads up to {FORMAT}. "
@@ -57,13 +67,13 @@ def write(state: Mapping[str, Any], folder: Path) -> None:
     # Through memory, since torch's own writer hides a full disk behind a RuntimeError.
     buffer = io.BytesIO()
     torch.save(state, buffer)
-    with atomic(folder / FILE) as path:
+    with atomic(folder / STATE) as path:
         path.write_bytes(buffer.getbuffer())
 
 
 def read(path: Path) -> dict[str, Any]:
     """Read a state file, or the one in a run's folder, without running any code from it."""
-    path = path / FILE if path.is_dir() else path
+    path = path / STATE if path.is_dir() else path
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except (
@@ -75,6 +85,11 @@ def read(path: Path) -> dict[str, Any]:
         ValueError,
         pickle.UnpicklingError,
     ) as error:
+        if kind := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise InputError(
+                f"{path} holds a {kind[1]}, which cannot be loaded without running code. Keep "
+                "only tensors, numbers, text, lists and dicts in a part's state."
+            ) from error
         raise InputError(
             f"{path} is missing, cut short or damaged. Restore it from a copy, or start a new run "
             "with --config and that run's config.yaml."

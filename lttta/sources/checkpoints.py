@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from lttta.errors import InputError, suggest
 
 WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "last")
-AVERAGED = re.compile(r"(?i)(?<![a-z])(ema|swa|avg|averaged?)(?![a-z])")
+AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])|EMA|Ema(?![a-z])|SWA")
 TOP = "top"  # The key of a set that has none.
 DEEPEST = 6
 NOTHING = re.compile("(?!)")
@@ -59,6 +59,11 @@ class Checkpoint:
         """Give `model` all of its weights, or refuse. Either side may lack the `optional` names."""
         own = model.state_dict()
         sets = self._sets([name for name, _ in model.named_parameters()], own)
+        # An average is often kept of the parameters alone, and shares the others' buffers.
+        fullest = max(sets.values(), key=len)
+        sets = {
+            k: {**fullest, **state} if AVERAGED.search(k) else state for k, state in sets.items()
+        }
         faults = {key: _faults(state, own, optional) for key, state in sets.items()}
         fitting = [key for key in sets if not faults[key]]
         if not fitting:
@@ -77,6 +82,13 @@ class Checkpoint:
             )
         require_finite(sets[chosen], str(self.path))
         model.load_state_dict(sets[chosen], strict=False)
+
+    def count_classes(self, head: str) -> int | None:
+        """The rows of the classifier's weight, given the classifier's name, such as "fc"."""
+        tensors = [each for state in self.states.values() for each in state.items()]
+        heads = [each for each in tensors if f".{each[0]}".endswith(f".{head}.weight")]
+        # The shortest name, since a block's inner layer may be called "fc" too.
+        return len(min(heads, key=lambda each: len(each[0]))[1]) if heads else None
 
     def _choose(self, keys: list[str]) -> str:
         if self.key is not None:
@@ -100,6 +112,8 @@ class Checkpoint:
         """Each set with all those parameters, under the model's names; else the largest state."""
         sets: dict[str, State] = {}
         for key, state in self.states.items():
+            if AVERAGED.search(key) and list(state) == list(map(str, range(len(parameters)))):
+                state = dict(zip(parameters, state.values(), strict=True))  # Saved as a list.
             for prefix, renamed in _renamings(state, parameters, own).items():
                 sets[f"{key}.{prefix}".strip(".") or TOP] = renamed
         largest = max(self.states.values(), key=len)
@@ -107,6 +121,8 @@ class Checkpoint:
 
 
 def _states(saved: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, State]]:
+    if isinstance(saved, list) and AVERAGED.search(key):
+        saved = dict(enumerate(saved))
     if isinstance(saved, Mapping) and depth < DEEPEST:
         if state := {str(k): value for k, value in saved.items() if isinstance(value, Tensor)}:
             yield key, state

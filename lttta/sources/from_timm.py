@@ -22,11 +22,8 @@ def load(name: str, request: Request) -> Source:
         model = _pretrained(name, known, options)
     else:
         head = known.get("classifier") or "head"
-        head = f".{head if isinstance(head, str) else head[0]}.weight"
-        tensors = [each for state in request.weights.states.values() for each in state.items()]
-        if heads := [(key, value) for key, value in tensors if f".{key}".endswith(head)]:
-            # The shortest name, since a block's inner layer may be called "fc" too.
-            options["num_classes"] = len(min(heads, key=lambda each: len(each[0]))[1])
+        if classes := request.weights.count_classes(head if isinstance(head, str) else head[0]):
+            options["num_classes"] = classes
         model = timm.create_model(name, **options)
         request.weights.load_into(model)
 

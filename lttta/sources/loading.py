@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 from lttta.core.source import Source
-from lttta.errors import InputError, option
+from lttta.errors import InputError, option, suggest
 from lttta.files import read_text
 from lttta.sources.checkpoints import Checkpoint, require_finite
 from lttta.sources.request import Request
@@ -84,7 +84,8 @@ def _build(name: str, request: Request) -> Source:
     elif kind not in kinds:
         raise InputError(
             f"{name!r} names no model. Give --model.source as robustbench:NAME, timm:NAME, "
-            "FILE.py:factory or digits. A file of weights goes in --model.weights."
+            "FILE.py:factory or digits. A file of weights goes in --model.weights. Before the "
+            f"colon: {suggest(kind, sorted(set(kinds) - {'file'}))}"
         )
     # Imported only now, because timm and RobustBench each take seconds.
     return import_module(f"lttta.sources.from_{kind}").load(rest, request)
@@ -99,6 +100,7 @@ def _normalizes_inside(source: Source) -> bool:
 def _per_channel(flag: str, values: Sequence[float] | None) -> tuple[float, ...] | None:
     if values is None:
         return None
+    values = torch.as_tensor(values, dtype=torch.float64, device="cpu").flatten().tolist()
     if len(values) not in (1, 3) or not all(math.isfinite(v) and abs(v) <= 1 for v in values):
         raise InputError(
             f"{option(f'model.{flag}')} takes one value or three, for pixels in [0, 1], not "

@@ -7,6 +7,7 @@ from typing import Any
 
 from lttta.errors import InputError
 from lttta.report import report
+from lttta.runs.layout import RESULTS
 from lttta.sweep import spec
 from lttta.sweep.jobs import plan_jobs
 from lttta.sweep.schedule import Schedule
@@ -59,7 +60,7 @@ def main(argv: list[str]) -> int:
         print("Stopped. Run the same command to carry on.")
         return stopped
     current = [job for job in jobs if job.command == "test" and job not in schedule.stale]
-    results = [job.folder / "results.json" for job in current]
+    results = [job.folder / RESULTS for job in current]
     code = 0
     try:
         if results := [file for file in results if file.exists()]:

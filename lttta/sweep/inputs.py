@@ -2,14 +2,15 @@
 
 import hashlib
 import os
-from functools import lru_cache
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from lttta.sweep.jobs import Job, file_hash
+from lttta.data.orders import FOLDERS
+from lttta.files import file_hash
+from lttta.sweep.jobs import Job
 
-FILES = ("model.source", "model.weights", "model.classes", "model.fitted", "data.image_list")
-IMAGES = ("data.root", "data.clean_root")
+FILES = ("model.weights", "model.classes", "data.image_list")
 # ImageNet-C has 75,000 folders, and would take minutes to list.
 MOST_FOLDERS = 5000
 
@@ -19,7 +20,7 @@ class Inputs:
 
     def __init__(self, output: Path) -> None:
         self.output = os.path.realpath(output)
-        self.fingerprint = lru_cache(None)(self._fingerprint)
+        self.of_files, self.of_images = cache(self._of_files), cache(self._of_images)
 
     def record(self, job: Job) -> None:
         job.inputs_record.write_text(self._of(job))
@@ -29,18 +30,36 @@ class Inputs:
         return started and job.inputs_record.read_text() != self._of(job)
 
     def _of(self, job: Job) -> str:
-        named = {flag: job.setting(flag) for flag in (*FILES, *IMAGES)}
-        named["model.source"] = (named["model.source"] or "").rpartition(":")[0]
-        if job.needs:  # Its own record covers it, and it may not be made yet.
-            del named["model.fitted"]
-        if not named["data.root"] and job.setting("data.benchmark") != "digits":
-            named["data.root"] = "data"
-        return " ".join(self.fingerprint(os.path.expanduser(v)) for v in named.values() if v)
+        source = (job.setting("model.source") or "").rpartition(":")[0]
+        # A fit of this sweep has its own record, and may not be made yet.
+        fitted = None if job.needs else job.setting("model.fitted")
+        files = [*map(job.setting, FILES), fitted, source if source.endswith(".py") else None]
+        benchmark, root = job.setting("data.benchmark"), Path(job.setting("data.root") or "data")
+        # Another benchmark may be downloaded beside this one.
+        own = [
+            path
+            for name in FOLDERS.get(benchmark or "", ())
+            if (path := root.expanduser() / name).exists()
+        ]
+        images = [
+            None if benchmark == "digits" else (own or [root])[0],
+            job.setting("data.clean_root"),
+        ]
+        return " ".join(
+            [
+                *(self.of_files(Path(path).expanduser()) for path in files if path),
+                *(self.of_images(Path(path).expanduser()) for path in images if path),
+            ]
+        )
 
-    def _fingerprint(self, path: str) -> str:
-        """A file's content, or the names and sizes of the files under a folder."""
-        if os.path.isfile(path):
-            return file_hash(Path(path))
+    def _of_files(self, path: Path) -> str:
+        files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        return " ".join(file_hash(file) for file in files if file.is_file())
+
+    def _of_images(self, path: Path) -> str:
+        """The names and sizes of the files under a folder, or a manifest's content."""
+        if path.is_file():
+            return file_hash(path)
         digest = hashlib.sha256()
         for folder, children, files in islice(os.walk(path, followlinks=True), MOST_FOLDERS):
             visible = (child for child in sorted(children) if not child.startswith("."))

@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from lttta.errors import InputError
+from lttta.files import file_hash
 from lttta.methods import presets
 from lttta.runs.config import read_config
 from lttta.sweep.spec import Block, Flags, read_yaml
@@ -162,14 +163,3 @@ def _meaning(flag: str, value: str) -> str:
     named = sorted(path.glob("*")) if flag in FOLDER_FLAGS and os.path.isdir(path) else [path]
     hashes = [file_hash(file) for file in named if os.path.isfile(file)]
     return " ".join([*hashes, factory]) if hashes else value
-
-
-def file_hash(path: Path) -> str:
-    digest = hashlib.sha256()
-    try:
-        with path.open("rb") as file:
-            while chunk := file.read(1 << 20):
-                digest.update(chunk)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from error
-    return digest.hexdigest()

@@ -16,7 +16,8 @@ from types import FrameType
 from filelock import FileLock, Timeout
 
 from lttta.errors import InputError, printable
-from lttta.runs import config, results
+from lttta.runs import results
+from lttta.runs.layout import CONFIG
 from lttta.sweep import worker
 from lttta.sweep.inputs import Inputs
 from lttta.sweep.jobs import Job
@@ -197,7 +198,7 @@ def _finished(job: Job) -> bool:
 
 
 def _argv(job: Job) -> list[str]:
-    if job.command == "test" and (job.folder / config.FILE).exists():
+    if job.command == "test" and (job.folder / CONFIG).exists():
         return ["test", "--resume", str(job.folder)]
     return job.argv()
 

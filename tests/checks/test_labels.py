@@ -62,8 +62,9 @@ def test_labels_that_count_from_one_are_refused(score, tmp_path):
     assert "count from 1" in score(manifest(root, lambda path: int(path.name[0]) + 1))
 
 
-def test_any_other_order_is_refused(score, tmp_path):
-    root = write_digits(tmp_path / "images", [WORDS[i * 3 % 10 - 1] for i in range(10)])
+@pytest.mark.parametrize("order", ["9258147036", "0124356789", "1032456789", "10"])
+def test_any_other_order_is_refused(order, score, tmp_path):
+    root = write_digits(tmp_path / "images", order, per_class=20)
     assert "not in the order of the model's classes" in score(root)
 
 
@@ -98,3 +99,11 @@ def test_batch_statistics_on_unsuited_batches_are_announced(flags, noted, score,
     results = score(write_digits(tmp_path / "images"), "--data.batch_size=20", *flags)
     before_the_run = capsys.readouterr().out.partition("Domain ")[0]
     assert ("--method auto is made for" in before_the_run) == bool(results["notes"]) == noted
+
+
+@pytest.mark.parametrize(("order", "noted"), [("stored", True), ("shuffled", False)])
+def test_without_labels_the_frozen_model_shows_batches_of_few_classes(order, noted, tmp_path):
+    flags = [f"--data.root={write_digits(tmp_path / 'images')}", f"--data.sample_order={order}"]
+    flags += ["--model.source=digits", "--method=tent", "--data.batch_size=20"]
+    assert main(["predict", *flags, f"--output={tmp_path / 'run'}"]) == 0
+    assert bool(read_results(tmp_path / "run")["notes"]) == noted

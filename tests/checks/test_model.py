@@ -62,6 +62,17 @@ def test_a_normalization_too_many_is_refused():
             predict(model, **IMAGENET)
 
 
+@pytest.mark.parametrize("std", [0.5, 1])
+def test_imagenets_normalization_for_a_model_with_a_milder_one_is_refused(std):
+    with pytest.raises(InputError, match=rf"mean=\[0.5\], std=\[{std}\]"):
+        predict(trained_on([0.5], [std]), **IMAGENET)
+
+
+def glorot(layer):
+    nn.init.xavier_uniform_(layer.weight)
+    return layer
+
+
 def test_a_timm_model_in_a_wrapper_must_get_its_normalization():
     model = trained_vit()
     scale = {key: list(model.pretrained_cfg[key]) for key in ("mean", "std")}
@@ -87,8 +98,9 @@ def with_head(model, name, head):
         lambda: timm.create_model("test_vit", img_size=16, patch_size=8, num_classes=10),
         lambda: timm.create_model("convnext_atto", num_classes=7, depths=(1, 1, 1, 1)),
         lambda: torchvision.models.VisionTransformer(16, 8, 1, 2, 16, 16),
-        lambda: nn.Sequential(nn.Flatten(), nn.Linear(768, 2)),
+        lambda: nn.Sequential(nn.Flatten(), nn.Linear(768, 8), nn.ReLU(), nn.Linear(8, 2)),
         lambda: with_head(digits(), "fc", nn.Linear(64, 5)),
+        lambda: with_head(digits(), "fc", glorot(nn.Linear(64, 5))),
     ],
 )
 def test_untrained_weights_are_refused(build, seed):

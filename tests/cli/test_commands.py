@@ -170,6 +170,8 @@ def test_a_stopped_run_refuses_changes_and_damage(stream, tmp_path, monkeypatch,
     for flag, words in [
         (f"--model.source={MODELS}:other", "model"),
         ("--data.severity=3", "stream"),
+        ("--seed_everything=1", "seed"),
+        ("--model.optimizer.lr=0.5", "settings"),
     ]:
         assert main(["test", f"--resume={tmp_path}", flag]) == 2
         assert f"the {words} changed" in capsys.readouterr().err
@@ -273,7 +275,7 @@ assert not {"torch", "matplotlib"} & set(sys.modules)
 
 
 def test_a_part_of_auto_is_found_by_its_name_alone():
-    code = "from lttta.methods import parts; parts.build({'statistics': 'Lookalikes'})"
+    code = "from lttta.methods import building; building.build({'statistics': 'Lookalikes'})"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=MODELS.parents[1])
 
 

@@ -14,7 +14,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 import lttta
 from lttta.callbacks.metrics import Scores
 from lttta.core.fit_file import Fitted
-from lttta.core.parts import LearnerView
+from lttta.core.parts import LearnerView, Objective, Outcome, Prior
 from lttta.core.source import hash_tensors
 from lttta.data import digits as data
 from lttta.errors import InputError
@@ -217,3 +217,58 @@ def test_overrides_take_python_values():
     overrides = {"optimizer": torch.optim.SGD, "optimizer.lr": np.float64(1e-5), "freeze_top": True}
     learner = built(lttta.adapt(tiny(), "tent", overrides=overrides))
     assert type(learner.optimizer) is torch.optim.SGD and learner.optimizer.defaults["lr"] == 1e-5
+
+
+class Remembering(Objective):
+    """Empty at first, and so false."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", None)
+
+    def __len__(self):
+        return 0 if self.last is None else len(self.last)
+
+    def forward(self, learner, images):
+        logits = learner.network(images)
+        before, self.last = self.last, logits.detach()
+        return Outcome(logits if before is None else logits + before, [logits.square().mean()])
+
+
+class Uniform(Prior):
+    def stiffness(self, fitted, weights):
+        return torch.full_like(weights.values, self.weight)
+
+
+def test_a_users_objective_is_called_and_reset_whatever_its_memory():
+    adapted = lttta.adapt(reference(), "tent", overrides={"objective": Remembering})
+    first = [adapted(images) for images in BATCHES[:2]]
+    assert adapted._learner.weights.moved()
+    adapted.reset()
+    torch.testing.assert_close([adapted(images) for images in BATCHES[:2]], first)
+
+
+def test_a_users_prior_needs_no_fitted_file():
+    def distance(weight):
+        overrides = PLAIN_SGD | {"prior": Uniform, "prior.weight": weight}
+        adapted = lttta.adapt(reference(), "tent", overrides=overrides)
+        list(map(adapted, BATCHES))
+        return (adapted._learner.weights.values - adapted._learner.weights.start).norm()
+
+    assert distance(5) < distance(0) / 2
+
+
+def test_draws_differ_by_seed_step_and_purpose():
+    draws = set()
+    for seed in (0, 1):
+        adapted = lttta.adapt(tiny(), "source", seed=seed)
+        for images in BATCHES[:2]:
+            adapted(images)
+            draws |= {adapted._learner.random(*key).random() for key in (["a"], ["b"], ["a", 1])}
+    assert len(draws) == 12
+
+
+@pytest.mark.parametrize("form", [float, lambda value: torch.full((1, 3, 1, 1), value), np.float32])
+def test_mean_and_std_are_applied_in_any_form(form):
+    adapted = lttta.adapt(reference(), "source", mean=form(0.25), std=form(0.5), check=False)
+    torch.testing.assert_close(adapted(BATCHES[0]), reference()((BATCHES[0] - 0.25) / 0.5))

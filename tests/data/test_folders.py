@@ -296,11 +296,13 @@ def test_what_a_link_leads_to_counts_once_and_under_its_own_name(tmp_path):
         write_image(tmp_path / name)
     links = {"latest": "monday", "last.png": "monday/a.png", "b.png": ".store/b.png"}
     links |= {"x": "../outside/deep", "y": "../outside", "z": "../outside", "d.png": "../d.png"}
+    links |= {"monday/d.png": "../../d.png", "disk": "/unmounted"}
     for name, target in links.items():
         (root / name).symlink_to(target)
     data = opened(root, labelled=False)
     assert joined(data, "paths") == ["b.png", "d.png", "monday/a.png", "x/c.png"]
-    assert "links to what is listed anyway: 3" in data.describe()
+    assert "links to what is listed anyway: 5" in data.describe()
+    assert "lead nowhere: disk" in data.describe()
 
 
 @pytest.mark.parametrize(
@@ -320,10 +322,44 @@ def test_part_of_a_types_range_is_refused_until_the_bit_depth_is_given(
     assert np.abs(read[:, 0].numpy().astype(int) - greys).max() <= 1
 
 
-def test_a_dark_image_among_full_16_bit_ones_keeps_their_scale(tmp_path):
-    for row, value in enumerate((60000, 2570)):
-        Image.fromarray(np.full((4, 4), value, np.uint16)).save(tmp_path / f"{row}.png")
-    assert joined(opened(tmp_path, labelled=False), "images")[:, 0, 0, 0].tolist() == [233, 10]
+def write_deep(root, greys):
+    for row, grey in enumerate(greys):
+        Image.fromarray(grey).save(root / f"{row}.tif")
+    return root
+
+
+GREYS = np.stack([pixels(seed)[..., 0] for seed in range(4)]).astype(np.uint16)
+HOT = GREYS * 16
+HOT[0, 0, 0] = 65535
+DIVISORS = np.array([1, 1, 1, 16], np.uint16)[:, None, None]
+
+
+@pytest.mark.parametrize(
+    ("stored", "bit_depth", "expected"),
+    [
+        (GREYS // DIVISORS * 257, None, GREYS // DIVISORS),
+        (np.float32(GREYS * 257), None, GREYS),
+        (np.float32(GREYS / 255 * 1.2 - 0.1).clip(-0.01, 1.01), None, GREYS * 1.2 - 25.5),
+        (HOT, 12, HOT / 16),
+        (np.float32(GREYS * 16 / 65535), 12, GREYS),
+        (GREYS * 16 + 32768, 16, GREYS / 16 + 127.5),
+        (
+            np.concatenate([GREYS[:2] * 16, GREYS[2:] * 257]),
+            16,
+            GREYS / [[[16]], [[16]], [[1]], [[1]]],
+        ),
+    ],
+)
+def test_only_a_stream_that_plainly_fills_its_range_needs_no_depth(
+    tmp_path, stored, bit_depth, expected
+):
+    if bit_depth:
+        with pytest.raises(InputError, match=f"--data.bit_depth {bit_depth}"):
+            opened(write_deep(tmp_path, stored), labelled=False)
+    read = joined(
+        opened(write_deep(tmp_path, stored), labelled=False, bit_depth=bit_depth), "images"
+    )
+    assert np.abs(read[:, 0].numpy() - expected.clip(0, 255).astype(float)).max() <= 1.5
 
 
 def test_16_bit_colour_that_uses_part_of_its_range_is_refused(tmp_path):
@@ -338,10 +374,14 @@ def test_16_bit_colour_that_uses_part_of_its_range_is_refused(tmp_path):
         (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b""))
 
     write(4000)
-    with pytest.raises(InputError, match="fill 12"):
-        opened(tmp_path, labelled=False)
+    for flags in ({}, {"bit_depth": 12}):
+        with pytest.raises(InputError, match="rescale the files"):
+            opened(tmp_path, labelled=False, **flags)
     write(0xC000)
-    assert (joined(opened(tmp_path, labelled=False), "images") == 0xC0).all()
+    assert (joined(opened(tmp_path, labelled=False, bit_depth=16), "images") == 0xC0).all()
+    (tmp_path / "a.png").write_bytes(b"P6 1 1 65535 " + struct.pack(">HHH", *[4000] * 3))
+    with pytest.raises(InputError, match="rescale the files"):
+        opened(tmp_path, labelled=False)
 
 
 @pytest.mark.parametrize("crop", ["center", "squash", "border"])

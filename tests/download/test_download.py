@@ -11,8 +11,7 @@ import pytest
 from filelock import FileLock
 
 from lttta import download
-from lttta.data.benchmarks import FOLDERS
-from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D
+from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, FOLDERS
 from lttta.errors import InputError
 
 CIFAR = {

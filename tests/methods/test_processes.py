@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import Callback
 
 from lttta.cli import main
-from lttta.methods import parts, presets
+from lttta.methods import building, presets
 from tests.conftest import MODELS, read_results
 from tests.every_preset import run_all
 from tests.methods.test_conformance import overrides
@@ -25,7 +25,7 @@ def arguments(cifar, fitted):
     methods = {}
     for name in presets.names():
         changes = overrides(name) | ({"fitted": str(fitted(name))} if fitted(name) else {})
-        methods[name] = parts.override(presets.load(name, ["cifar10c"])["model"], changes)
+        methods[name] = building.override(presets.load(name, ["cifar10c"])["model"], changes)
     return [f"{MODELS}:tiny", str(cifar), methods]
 
 

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 from lttta.core.fit_file import Fitted
 from lttta.core.learner import Learner
 from lttta.data.batch import Batch
-from lttta.methods import parts, presets
+from lttta.methods import building, presets
 from tests.conftest import MODELS
 from tests.every_preset import Logits, build_module
 from tests.models import stored
@@ -88,7 +88,7 @@ def fisher(module):
 def build(case, folder):
     preset = case.removesuffix("_cifar").removesuffix("_imagenet")
     settings = presets.load(preset, ["cifar10c"])["model"]
-    settings = parts.override(settings, CASES[case] | {"fitted": str(folder)})
+    settings = building.override(settings, CASES[case] | {"fitted": str(folder)})
 
     built = build_module(f"{MODELS}:reference", settings)
     if built.method.fitted_kind == "posterior":

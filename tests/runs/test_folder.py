@@ -116,3 +116,46 @@ def test_auto_reads_its_waiting_images_again(learn_from, stop, predict, tmp_path
     whole, resumed = (state.read(tmp_path / name)["learner"] for name in ("whole", "run"))
     assert whole["passes"]["backwards"] == 1
     torch.testing.assert_close(resumed["student"], whole["student"], rtol=0, atol=0)
+
+
+def test_with_no_journal_rows_in_another_order_are_refused(predict, tmp_path, capsys):
+    assert predict("run", "--trainer.limit_test_batches=2") == 0
+    table = tmp_path / "run/predictions.csv"
+    header, *rows = table.read_bytes().splitlines(keepends=True)
+    table.write_bytes(b"".join([header, rows[0].replace(b"img0", b"img7"), *rows]))
+    (tmp_path / "run/.predictions.csv.journal").unlink()
+    assert main(["predict", f"--resume={table.parent}"]) == 2
+    assert "no longer holds the 6 rows" in capsys.readouterr().err
+
+
+NET = "from tests.models import Then, tiny\ndef build(): return Then(tiny(), lambda z: z)"
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "words"),
+    [
+        ("classes.txt", "\n".join("jihgfedcba"), "class names changed"),
+        ("net.py", NET.replace("z: z", "z: z.flip(1)"), "gives other logits"),
+    ],
+)
+def test_a_model_whose_files_were_edited_does_not_resume(
+    file, text, words, predict, tmp_path, capsys
+):
+    (tmp_path / "net.py").write_text(NET)
+    (tmp_path / "classes.txt").write_text("\n".join("abcdefghij"))
+    flags = [f"--model.source={tmp_path}/net.py:build", f"--model.classes={tmp_path}/classes.txt"]
+    assert predict("run", *flags, "--trainer.limit_test_batches=2") == 0
+    (tmp_path / file).write_text(text)
+    assert main(["predict", f"--resume={tmp_path / 'run'}"]) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_a_new_run_takes_a_states_weights_but_not_its_health(predict, tmp_path, capsys):
+    assert predict("first") == 0
+    saved = state.read(tmp_path / "first")
+    saved["learner"]["callbacks"]["Health"]["collapsed_at"] = 3
+    state.write(saved, tmp_path / "first")
+    start = f"--state={tmp_path / 'first'}"
+    assert predict("second", start) == 0 and "collapsed" not in capsys.readouterr().out
+    assert predict("third", start, "--model.mean=0.2", "--model.check=false") == 2
+    assert "gives other logits" in capsys.readouterr().err

@@ -303,6 +303,7 @@ def test_digits_learns_the_same_weights_and_leaves_the_global_rng_alone():
         ),
         (lambda a, b: {"model": b, "ema": {"decay": 0.9, "weights": a}}, "ema.weights", "model"),
         (lambda a, b: {**b, **prefixed("swa.", a)}, "swa", "top"),
+        (lambda a, b: {"model": b, "modelEMA": a}, "modelEMA", "model"),
         (
             lambda a, b: {"state_dict": prefixed("net.", b) | prefixed("net_ema.", a)},
             "state_dict.net_ema",
@@ -358,3 +359,10 @@ def test_the_documented_source_is_one_new_file(monkeypatch):
     torch.save(state := torchvision.models.resnet18(num_classes=3).state_dict(), "shelf/line4.pt")
     source = load_source("shelf:line4", input_size=64)
     assert (source.weights_hash, source.input_size) == (hash_tensors(state), 64)
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda kept: {"shadow_params": [*dict(kept).values()]}])
+def test_an_average_of_the_parameters_alone_shares_the_buffers(state, wrap):
+    averaged = {name: state[name] + 1 for name in state if name.endswith(("weight", "bias"))}
+    torch.save({"model": state, "ema": wrap(averaged)}, "w.pt")
+    assert load_source("net.py:build", "w.pt").weights_hash == hash_tensors(state | averaged)

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from lttta.errors import InputError, printable
-from lttta.runs.results import FILE, Results, Visit, load
+from lttta.runs.layout import RESULTS
+from lttta.runs.migrations.configs import with_current_keys
+from lttta.runs.results import Results, Visit, load
 
 
 @dataclass
@@ -41,10 +43,10 @@ def load_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
     for path in paths:
         found = [path] if path.is_file() else list(_results_under(path))
         if not found:
-            cause = f"holds no {FILE}" if path.is_dir() else "does not exist"
+            cause = f"holds no {RESULTS}" if path.is_dir() else "does not exist"
             unreadable.append(printable(f"{path} {cause}. Give the --output folder of a run."))
         files.update(dict.fromkeys(file.resolve() for file in found))
-    homes = [file.parent if file.name == FILE else file for file in files]
+    homes = [file.parent if file.name == RESULTS else file for file in files]
     runs = []
     base = os.path.commonpath([home.parent for home in homes]) if homes else ""
     for file, home in zip(files, homes, strict=True):
@@ -61,20 +63,20 @@ def _results_under(folder: Path) -> Iterator[Path]:
         real = os.path.realpath(parent)
         children[:] = [] if real in seen else sorted(children, key=natural)
         seen.add(real)
-        if FILE in files:
-            yield Path(parent, FILE)
+        if RESULTS in files:
+            yield Path(parent, RESULTS)
 
 
 def _run(name: str, results: Results) -> Run:
     counts, cost = results.parameters, results.cost
+    protocol = with_current_keys(dict(results.protocol))
     total = counts.source + counts.added
     return Run(
         name=name,
         complete=results.complete,
         method=results.protocol.method or "custom",
-        # Older releases stored neither key: they never checked the set-up, and always cropped.
-        protocol={"checked": False} | dict(results.protocol),
-        data={"crop": "center"} | results.protocol.data,
+        protocol=protocol,
+        data=protocol["data"],
         visits=results.domains,
         numbers={
             **dict(results.mean),

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import shutil
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
@@ -12,11 +11,11 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from lttta.data import StreamData
 from lttta.data.batch import Batch
 from lttta.errors import InputError
 from lttta.files import as_text
-
-PREDICTIONS, SKIPPED = "predictions.csv", "skipped.csv"
+from lttta.runs.layout import PREDICTIONS, SKIPPED
 
 
 class GrowingTable(Callback):
@@ -28,7 +27,8 @@ class GrowingTable(Callback):
 
     columns: tuple[str, ...]
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, data: StreamData) -> None:
+        self.data = data
         self.path, self.journal = path, path.with_name(f".{path.name}.journal")
         self.size = self.count = 0
 
@@ -103,18 +103,21 @@ class GrowingTable(Callback):
             shutil.copyfile(self.journal, self.path)
 
     def _is_whole(self, path: Path) -> bool:
-        """Whether a file starts with the header and the saved rows, in the saved bytes."""
+        """Whether the saved number of bytes holds the saved rows, in the stream's order."""
         if _size(path) < self.size:
             return False
         with path.open("rb") as file:
             text = file.read(self.size).decode(errors="replace")
         try:
-            rows = csv.reader(io.StringIO(text, newline=""))
-            header, widths = tuple(next(rows)), Counter(map(len, rows))
+            header, *rows = csv.reader(io.StringIO(text, newline=""))
         except csv.Error:
             return False
-        ended = text.endswith("\r\n")
-        return ended and header == self.columns and widths == {len(self.columns): self.count}
+        streamed = map(as_text, self.data.stream.paths(self.data.start))
+        return (
+            text.endswith("\r\n")
+            and (tuple(header), len(rows)) == (self.columns, self.count)
+            and all(len(row) == len(header) and row[0] in streamed for row in rows)
+        )
 
 
 def _size(path: Path) -> int:
@@ -133,8 +136,8 @@ def _starts(whole: Path, start: Path) -> bool:
 class Predictions(GrowingTable):
     columns = ("path", "label", "confidence")
 
-    def __init__(self, folder: Path, class_names: Sequence[str] | None) -> None:
-        super().__init__(folder / PREDICTIONS)
+    def __init__(self, folder: Path, data: StreamData, class_names: Sequence[str]) -> None:
+        super().__init__(folder / PREDICTIONS, data)
         self.class_names = class_names
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
@@ -149,8 +152,8 @@ class Predictions(GrowingTable):
 class Skipped(GrowingTable):
     columns = ("path", "reason")
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder / SKIPPED)
+    def __init__(self, folder: Path, data: StreamData) -> None:
+        super().__init__(folder / SKIPPED, data)
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
         return batch.skipped

@@ -13,7 +13,7 @@ from lttta.core.learner import Learner
 from lttta.runs.results import FORMAT, SCORES
 
 
-def summarize(
+def collect_results(
     learner: Learner,
     protocol: dict[str, Any],
     metrics: DomainMetrics | None,
@@ -53,7 +53,7 @@ def summarize(
                 "compiled": learner.network.compiled_shape is not None,
                 "processes": learner.network.processes.size,
             },
-            "health": {**learner.health.signs(), **learner.events},
+            "health": learner.signs(),
             "notes": notes,
             "warnings": _warnings(learner, protocol, domains, skipped),
         }
@@ -98,7 +98,7 @@ def _warnings(
 def _near_chance_throughout(domains: list[dict[str, Any]], chance: float) -> bool:
     """Judged by the frozen model, where that was scored."""
     right = [100 - domain.get("frozen_error", domain["error"]) for domain in domains]
-    enough = sum(domain["samples"] for domain in domains) >= 30
+    enough = sum(domain["samples"] for domain in domains) >= 20
     return enough and max(right) < chance + 0.15 * (100 - chance)
 
 

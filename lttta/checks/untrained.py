@@ -10,7 +10,7 @@ from lttta.core.network import Network
 from lttta.errors import worded
 
 # Fewer numbers than this can look untrained by chance.
-FEWEST_NUMBERS = 32
+FEWEST_NUMBERS = 256
 
 
 def check_trained(frozen: Network) -> None:
@@ -18,7 +18,7 @@ def check_trained(frozen: Network) -> None:
     variances = [norm.running_var for norm in norms if norm.running_var is not None]
     if variances and all(bool((variance == 1).all()) for variance in variances):
         sign = "its BatchNorm layers have never seen an image"
-    elif frozen.head is not None and _as_drawn(frozen.model.get_submodule(frozen.head)):
+    elif _ends_as_drawn(frozen):
         sign = f"its classifier, {frozen.head!r}, still has random weights"
     else:
         return
@@ -26,22 +26,32 @@ def check_trained(frozen: Network) -> None:
     raise refusal(f"The model lacks its trained weights: {sign}. {remedy}")
 
 
-def _as_drawn(head: nn.Module) -> bool:
-    assert isinstance(head, nn.Linear | nn.Conv2d)
-    weight = head.weight.detach().flatten(1).cpu().float()
-    if weight.numel() < FEWEST_NUMBERS:
-        return False
+def _ends_as_drawn(frozen: Network) -> bool:
+    """The classifier, and as many layers before it as it takes to have enough numbers."""
+    numbers = 0
+    for layer in map(frozen.model.get_submodule, reversed(frozen.shapes)):
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            if not _as_drawn(layer):
+                break
+            if (numbers := numbers + layer.weight.numel()) >= FEWEST_NUMBERS:
+                return True
+    return False
+
+
+def _as_drawn(layer: nn.Linear | nn.Conv2d) -> bool:
+    weight = layer.weight.detach().flatten(1).cpu().float()
     # Training moves every bias off zero. A head built from prototypes has rows that are alike.
-    unbiased = head.bias is not None and not head.bias.any()
-    return _uniform_as_torch_draws(weight) or (unbiased and _independent_rows(weight))
+    unbiased = layer.bias is not None and not layer.bias.any()
+    return _uniform_as_drawn(weight) or (unbiased and _independent_rows(weight))
 
 
-def _uniform_as_torch_draws(weight: Tensor) -> bool:
-    """torch draws within ±1/√inputs. Training leaves no such sharp edge."""
-    edge = float(weight.abs().max()) * weight.shape[1] ** 0.5
-    spread = float(weight.square().mean()) * 3 * weight.shape[1]
-    close = 10 / weight.numel()
-    return 1 - close - 1e-6 < edge <= 1 + 1e-6 and abs(spread - 1) < 1.3 * close**0.5
+def _uniform_as_drawn(weight: Tensor) -> bool:
+    """torch's, He's and Glorot's draws fill a range evenly, up to an edge that training blurs."""
+    outputs, inputs = weight.shape
+    edge, close = float(weight.abs().max()), 10 / weight.numel()
+    even = abs(3 * float(weight.square().mean()) - edge**2) < 1.3 * close**0.5 * edge**2
+    bounds = (inputs**-0.5, (6 / inputs) ** 0.5, (6 / (inputs + outputs)) ** 0.5)
+    return even and any(-1e-6 <= 1 - edge / bound < close + 1e-6 for bound in bounds)
 
 
 def _independent_rows(weight: Tensor) -> bool:

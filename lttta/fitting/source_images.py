@@ -12,9 +12,8 @@ from rich.progress import track
 from torch import Tensor
 
 from lttta.data import StreamData
-from lttta.data.benchmarks import FOLDERS
 from lttta.data.loader import Batches, Loader
-from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D
+from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, FOLDERS
 from lttta.data.plan import Plan
 from lttta.errors import InputError
 from lttta.sources import Source
