@@ -4,17 +4,15 @@ import os
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
 
-from lttta import checks
+from lttta.checks import check_model, check_stream
 from lttta.checks.batches import notes_on_batches
-from lttta.checks.labels import check_labels
 from lttta.core.learner import Learner
 from lttta.core.method import Method
 from lttta.core.parallel import Processes
-from lttta.data import StreamData, sampling
+from lttta.data import StreamData
 from lttta.data.batch import Batch
 from lttta.sources import Source, load_source
 
@@ -71,29 +69,29 @@ class Adaptation(LightningModule):
         if not isinstance(data, StreamData) or self.learner is not None:
             return
         data.open(self.source, self.seed, self.labelled)
-        images, _ = sampling.read(sampling.draw(data.visits, checks.IMAGES), data.image_size)
-        learner = self._build(images, data.batch_size)
+        learner = self._build(data.image_size, data.batch_size)
         learner.require_batch_of(data.plan.smallest_batch())
-        if self.check and self.labelled and data.benchmark is None:
-            check_labels(learner.frozen, data)
+        if self.check:
+            check_stream(learner.frozen, data, self.labelled)
         learner.notes += notes_on_batches(learner, data)
         self.learner = learner
 
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         images = _images(batch)
-        # Under a plain DataLoader, the first batch gives the sizes.
-        self.learner = self.learner or self._build(images, len(images))
+        if self.learner is None:  # Under a plain DataLoader, the first batch gives the sizes.
+            self.learner = self._build((images.shape[2], images.shape[3]), len(images))
+            if self.check:
+                check_model(self.learner.frozen, images)
         return self.learner.step(images, getattr(batch, "new_domain", False))
 
     predict_step = test_step
 
-    @torch.inference_mode(False)
-    def _build(self, images: Tensor, batch_size: int) -> Learner:
+    def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
         trainer = self.trainer
-        learner = Learner(
+        return Learner(
             self.source,
             self.method,
-            (images.shape[2], images.shape[3]),
+            image_size,
             batch_size,
             trainer.strategy.root_device,
             trainer.precision,
@@ -101,9 +99,6 @@ class Adaptation(LightningModule):
             Processes(trainer.global_rank, trainer.world_size),
             self.compile_passes,
         )
-        if self.check:
-            checks.check_model(learner.frozen, images)
-        return learner
 
 
 def _images(batch: Any) -> Tensor:

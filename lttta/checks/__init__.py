@@ -3,13 +3,23 @@
 import torch
 from torch import Tensor
 
+from lttta.checks.labels import check_labels
 from lttta.checks.normalization import check_normalization
 from lttta.checks.outputs import check_outputs
 from lttta.checks.probes import Probes
 from lttta.checks.untrained import check_trained
 from lttta.core.network import Network
+from lttta.data import StreamData, sampling
 
 IMAGES = 24
+
+
+def check_stream(frozen: Network, data: StreamData, labelled: bool) -> None:
+    """Check the model on a few of an opened stream's images, and then the user's own labels."""
+    images, _ = sampling.read(sampling.draw(data.visits, IMAGES), data.image_size)
+    check_model(frozen, images)
+    if labelled and data.benchmark is None:
+        check_labels(frozen, data)
 
 
 @torch.no_grad()

@@ -108,8 +108,13 @@ def _refuse_twice(std: Tensor, gain: Tensor) -> None:
 
 
 def _refuse_too_strong(frozen: Network, norm: _BatchNorm, images: Tensor) -> None:
-    """This rests on the stream. Shifts often lower its contrast, but hardly double it."""
+    """Only this rests on the stream, so it looks for one mistake: ImageNet's values, copied.
+
+    Shifts often lower a stream's contrast, but hardly double it and leave all else as it was.
+    """
     if frozen.mean is None or frozen.std is None or len(images) < FEWEST_IMAGES:
+        return
+    if not torch.allclose(frozen.std.flatten().cpu().float(), torch.tensor(IMAGENET[1])):
         return
 
     def shift_of(images: Tensor) -> float:
@@ -119,13 +124,12 @@ def _refuse_too_strong(frozen: Network, norm: _BatchNorm, images: Tensor) -> Non
 
     given = shift_of(images)
     for mean, std in MILDER if given > FITS else ():
-        if std[0] < STRETCH[0] * frozen.std.mean():
-            continue
         other = shift_of((images - mean[0]) / std[0] * frozen.std + frozen.mean)
         if other < FITS and given > FAR_WORSE * other:
             raise refusal(
                 "The images fit the model's first BatchNorm far better under another normalization "
-                f"than the one given. It seems to have been trained with {_flags(mean, std)}."
+                f"than ImageNet's. Unless they have far more contrast than its training images, it "
+                f"was trained with {_flags(mean, std)}."
             )
 
 

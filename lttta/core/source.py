@@ -80,15 +80,16 @@ class Source:
         mean, std = (
             torch.tensor(each).view(-1, 1, 1) for each in (self.mean or [0], self.std or [1])
         )
-        first, second = (
-            self.model(((pattern - mean) / std).repeat(2, 1, 1, 1).to(like)).cpu().float()
-        )
+        images, random = ((pattern - mean) / std).repeat(2, 1, 1, 1).to(like), torch.get_rng_state()
+        first, second = (self.model(images.clone())[0].cpu().float() for _ in range(2))
         # A model that is random even in eval mode has none.
-        return first.clone() if same_logits(first, second) else None
+        steady = same_logits(first, second) and torch.equal(random, torch.get_rng_state())
+        return first.clone() if steady else None
 
 
 def same_logits(first: Tensor, second: Tensor) -> bool:
-    """But for the rounding of another device."""
+    """But for the rounding of another device. Classes that are masked out do not count."""
+    first, second = (each.clamp(min=float(first.max()) - 50) for each in (first, second))
     return bool((first - second).abs().max() <= 0.02 * (first.max() - first.min()) + 1e-4)
 
 

@@ -84,8 +84,9 @@ class Folder(Catalog):
         if listing.broken:
             self.notes = [*self.notes, f"Links that lead nowhere: {', '.join(listing.broken[:5])}"]
         if listing.links:
-            self.links = listing.links
-            self.notes = [*self.notes, f"Ignored links to what is listed anyway: {self.links:,}"]
+            self.links = len(listing.links)
+            ignored = f"{self.links:,}, such as {listing.links[0]}"
+            self.notes = [*self.notes, f"Ignored links to what is listed anyway: {ignored}"]
         if not self._labelled:
             return {ALL: self._pool(root, names, np.full(len(names), -1))}
         layout, labels, match = label_folders(listing, self._classes, layout)

@@ -31,7 +31,7 @@ class Listing:
         names: The images' paths under `root`, in natural order.
         empty: The folders that hold nothing.
         ignored: How many visible files are not images.
-        links: How many links lead to a file or folder that is listed under another name.
+        links: Links that lead to a file or folder that is listed under another name.
         broken: Links that lead nowhere, and may stand for folders.
     """
 
@@ -39,7 +39,7 @@ class Listing:
     names: Names = field(default_factory=lambda: Names(()))
     empty: list[str] = field(default_factory=list)
     ignored: int = 0
-    links: int = 0
+    links: list[str] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)
 
 
@@ -74,7 +74,7 @@ def _walk(listing: Listing, prefix: str, seen: set[str]) -> Iterator[str]:
         link = os.path.islink(path) and os.path.exists(path)
         real = os.path.realpath(path) if link else os.path.join(real_folder, name)
         if real in seen or link and _listed_anyway(Path(real), seen):
-            listing.links += 1
+            listing.links.append(prefix + name)
             continue
         # A store may keep one file for equal images, so a link of another name is another image.
         if link and (os.path.isdir(path) or os.path.basename(real) == name):

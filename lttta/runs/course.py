@@ -38,7 +38,7 @@ def run_stream(
         data.open(module.source, module.seed, module.labelled)
         described = protocol.describe(module, data, config, preset, initial)
         if stored is not None:
-            described = resuming.continued(stored, described, module.source, data)
+            described = resuming.continued(stored, described, module, data)
             if stored.saved_results is not None and stored.saved_results["complete"]:
                 if first:
                     results.write(stored.saved_results, folder)
@@ -47,6 +47,8 @@ def run_stream(
         if first:
             title = printable(f"{config['method']} on {described['source']}")
             print(f"{title}\n{data.describe()}", flush=True)
+            if note := module.source.weights_note:  # Before the check, which it may explain.
+                print(f"Note: {printable(note)}", flush=True)
         _stream(trainer, module, RunRecord(folder, module, data, config, described, saved, initial))
 
 

@@ -89,7 +89,7 @@ class RunRecord(Callback):
         self.clock = self.last_save = time.perf_counter()
         if trainer.is_global_zero:
             self.notes += pl_module.learner.notes
-            for note in self.notes:
+            for note in pl_module.learner.notes:
                 print(f"Note: {printable(note)}", flush=True)
             with atomic(self.folder / CONFIG) as path:
                 path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")

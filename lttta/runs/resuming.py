@@ -3,10 +3,18 @@
 import json
 from typing import Any
 
+import torch
+
+from lttta.checks import check_stream
+from lttta.core.network import Network
+from lttta.core.parallel import Processes
 from lttta.core.source import Source
 from lttta.data import StreamData
 from lttta.errors import InputError
+from lttta.files import read_text
 from lttta.methods import building
+from lttta.module import Adaptation
+from lttta.runs.layout import PREDICTIONS
 from lttta.runs.migrations.configs import with_current_classes, with_current_keys
 from lttta.runs.stored import StoredRun
 
@@ -27,10 +35,10 @@ FAULTY_RELEASES = ("0.1.0", "0.2.0")
 
 
 def continued(
-    run: StoredRun, now: dict[str, Any], source: Source, data: StreamData
+    run: StoredRun, now: dict[str, Any], module: Adaptation, data: StreamData
 ) -> dict[str, Any]:
     """The protocol of the run as it goes on, given that of the command in hand."""
-    results = run.saved_results
+    results, source = run.saved_results, module.source
     if results is None or not (results["images"] or run.state):
         return now  # Nothing was done, so anything may change, such as a batch that was too large.
     earlier = with_current_keys(results["protocol"])
@@ -57,7 +65,26 @@ def continued(
             f"Cannot resume {run.folder}: the class names changed since it ran. Put them back, or "
             "start a new run from it with --state."
         )
+    if results["complete"] and release in FAULTY_RELEASES:
+        _check_finished(run, results, module, data)
     return now | {"initial_state": earlier["initial_state"]}
+
+
+def _check_finished(
+    run: StoredRun, results: dict[str, Any], module: Adaptation, data: StreamData
+) -> None:
+    """A finished run is only shown again, and so would not meet the checks of one that goes on."""
+    if module.check:
+        frozen = Network(
+            module.source, data.image_size, torch.device("cpu"), "32-true", Processes()
+        )
+        check_stream(frozen, data, module.labelled)
+    table = run.folder / PREDICTIONS
+    if table.exists() and len(read_text(table).splitlines()) <= results["images"]:
+        raise InputError(
+            f"{table} has fewer rows than the {results['images']:,} images that were predicted. If "
+            "you removed none, a second command cut it. Start a new run from its config.yaml."
+        )
 
 
 def _fault(

@@ -17,6 +17,8 @@ from lttta.errors import InputError, suggest
 
 WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "last")
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])|EMA|Ema(?![a-z])|SWA")
+# These have the weights' shapes too.
+NOT_WEIGHTS = re.compile(r"(?i)(^|[._])(opt|optim|optimizers?|grads?|exp_avg|collected)($|[._])")
 TOP = "top"  # The key of a set that has none.
 DEEPEST = 6
 NOTHING = re.compile("(?!)")
@@ -49,7 +51,8 @@ class Checkpoint:
     def __init__(self, path: Path, key: str | None = None, averaged: bool = True) -> None:
         self.path, self.key, self.averaged = path, key, averaged
         self.note: str | None = None
-        self.states = dict(_states(_read(path)))
+        found = dict(_states(_read(path)))
+        self.states = {k: state for k, state in found.items() if not NOT_WEIGHTS.search(k)} or found
         if not self.states:
             raise InputError(
                 f"{path} holds no state dict. Save one with torch.save(model.state_dict(), FILE)."

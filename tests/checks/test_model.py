@@ -62,6 +62,13 @@ def test_a_normalization_too_many_is_refused():
             predict(model, **IMAGENET)
 
 
+def test_more_contrast_is_not_taken_for_another_normalization():
+    scale = {"mean": [0.5], "std": [0.5]}
+    model = trained_on(**scale)
+    model.bn1.running_var /= 4  # As if its training images had had half the contrast.
+    assert predict(model, **scale).shape == (32, 10)
+
+
 @pytest.mark.parametrize("std", [0.5, 1])
 def test_imagenets_normalization_for_a_model_with_a_milder_one_is_refused(std):
     with pytest.raises(InputError, match=rf"mean=\[0.5\], std=\[{std}\]"):

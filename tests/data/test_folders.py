@@ -301,7 +301,7 @@ def test_what_a_link_leads_to_counts_once_and_under_its_own_name(tmp_path):
         (root / name).symlink_to(target)
     data = opened(root, labelled=False)
     assert joined(data, "paths") == ["b.png", "d.png", "monday/a.png", "x/c.png"]
-    assert "links to what is listed anyway: 5" in data.describe()
+    assert "listed anyway: 5, such as last.png" in data.describe()
     assert "lead nowhere: disk" in data.describe()
 
 
@@ -316,7 +316,7 @@ def test_part_of_a_types_range_is_refused_until_the_bit_depth_is_given(
     for row, grey in enumerate(greys):
         Image.fromarray(grey.astype(kind) * 2 ** (bits - 8)).save(tmp_path / f"{row}.{suffix}")
     for wrong in ({}, {"bit_depth": 6}):
-        with pytest.raises(InputError, match=f"--data.bit_depth {bits},"):
+        with pytest.raises(InputError, match=rf"--data.bit_depth {bits}\."):
             opened(tmp_path, labelled=False, **wrong)
     read = joined(opened(tmp_path, labelled=False, bit_depth=bits), "images")
     assert np.abs(read[:, 0].numpy().astype(int) - greys).max() <= 1
@@ -331,7 +331,7 @@ def write_deep(root, greys):
 GREYS = np.stack([pixels(seed)[..., 0] for seed in range(4)]).astype(np.uint16)
 HOT = GREYS * 16
 HOT[0, 0, 0] = 65535
-DIVISORS = np.array([1, 1, 1, 16], np.uint16)[:, None, None]
+DIVISORS = np.array([1, 1, 1, 8], np.uint16)[:, None, None]
 
 
 @pytest.mark.parametrize(
@@ -340,6 +340,8 @@ DIVISORS = np.array([1, 1, 1, 16], np.uint16)[:, None, None]
         (GREYS // DIVISORS * 257, None, GREYS // DIVISORS),
         (np.float32(GREYS * 257), None, GREYS),
         (np.float32(GREYS / 255 * 1.2 - 0.1).clip(-0.01, 1.01), None, GREYS * 1.2 - 25.5),
+        (np.float32(GREYS / 255 / 3), None, GREYS / 3),
+        (GREYS * 64 + 32768, 16, GREYS / 4 + 127.5),
         (HOT, 12, HOT / 16),
         (np.float32(GREYS * 16 / 65535), 12, GREYS),
         (GREYS * 16 + 32768, 16, GREYS / 16 + 127.5),
@@ -396,3 +398,17 @@ def test_each_crop_mode_matches_timm(tmp_path, crop, fraction):
     expected = torch.stack([theirs(Image.open(path)) for path in paths])
     assert (joined(data, "images").int() - expected).abs().max() <= 2
     assert data.protocol()["crop"] == crop
+
+
+def test_files_of_two_depths_are_noticed_however_they_alternate(tmp_path):
+    write_deep(tmp_path, [GREYS[0] * (16 if row % 2 else 257) for row in range(128)])
+    with pytest.raises(InputError, match="bit depth"):
+        opened(tmp_path, labelled=False)
+
+
+def test_signed_floats_are_refused_and_a_pixel_that_is_no_number_is_black(tmp_path):
+    with pytest.raises(InputError, match="rescale the files"):
+        opened(write_deep(tmp_path, np.float32(GREYS / 128 - 1)), labelled=False)
+    write_deep(tmp_path, np.float32(np.where(HOT == 65535, np.nan, GREYS / 255)))
+    read = joined(opened(tmp_path, labelled=False), "images")[:, 0].numpy()
+    assert (read == np.where(HOT == 65535, 0, GREYS)).all()

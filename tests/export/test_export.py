@@ -218,7 +218,9 @@ def test_an_export_from_few_classes_is_no_worse_than_the_frozen_model(classes, o
     images, labels = images[chosen] / 255, labels[chosen]
     errors = [error_of(model(images).argmax(1), labels) for model in (*untraced, models.digits())]
     assert errors[0] <= errors[1] + 1
-    assert rows["the student, on the stream's statistics"]["agreement"] < 70
+    kinds = ("the stream's statistics", "the method's mix of statistics")
+    stream, mix = (rows[f"the student, on {kind}"]["agreement"] for kind in kinds)
+    assert stream < 70 and mix > stream + 10
     assert rows["the frozen model"]["error"] is None
 
 

@@ -8,6 +8,7 @@ import torch
 from lttta.cli import main
 from lttta.core.learner import Learner
 from lttta.runs import state
+from tests.cli.test_failures import at_batch, too_much
 from tests.conftest import MODELS, interrupt_at
 from tests.layouts import write_unlabelled
 
@@ -159,3 +160,13 @@ def test_a_new_run_takes_a_states_weights_but_not_its_health(predict, tmp_path, 
     assert predict("second", start) == 0 and "collapsed" not in capsys.readouterr().out
     assert predict("third", start, "--model.mean=0.2", "--model.check=false") == 2
     assert "gives other logits" in capsys.readouterr().err
+
+
+def test_rows_after_the_last_save_are_not_written_twice(predict, unbroken, tmp_path, monkeypatch):
+    resume = ["predict", f"--resume={tmp_path / 'run'}"]
+    assert predict("run", "--trainer.limit_test_batches=1") == 0
+    at_batch(3, too_much, monkeypatch)
+    assert main(resume) == 2 and state.read(tmp_path / "run")["position"] == 1
+    assert (tmp_path / "run/predictions.csv").read_text().count("\n") == 1 + 9
+    monkeypatch.undo()
+    assert main(resume) == 0 and (tmp_path / "run/predictions.csv").read_bytes() == unbroken

@@ -136,3 +136,17 @@ def test_changed_predictions_of_0_2_0_are_refused_and_left(edit, stored, capsys)
     table.write_bytes(edited := b"".join(edit(table.read_bytes().splitlines(keepends=True))))
     assert main(["predict", f"--resume={table.parent}"]) == 2
     assert "no longer holds the 9 rows" in capsys.readouterr().err and table.read_bytes() == edited
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "reason"),
+    [("predict", 9, None), ("predict", 12, "fewer rows"), ("wrong/bare", 32, "--model.mean")],
+)
+def test_a_finished_run_of_0_2_0_is_shown_again_unless_it_was_wrong(
+    name, images, reason, stored, capsys
+):
+    run = stored / name
+    (run / "state.pt").unlink()
+    results.write(read_results(run) | {"complete": True, "images": images}, run)
+    code = main([read_results(run)["protocol"]["command"], f"--resume={run}"])
+    assert code == (2 if reason else 0) and (reason or "") in capsys.readouterr().err

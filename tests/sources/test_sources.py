@@ -366,3 +366,18 @@ def test_an_average_of_the_parameters_alone_shares_the_buffers(state, wrap):
     averaged = {name: state[name] + 1 for name in state if name.endswith(("weight", "bias"))}
     torch.save({"model": state, "ema": wrap(averaged)}, "w.pt")
     assert load_source("net.py:build", "w.pt").weights_hash == hash_tensors(state | averaged)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        lambda other: {"optimizer": {"exp_avg": other, "square_avg": [*other.values()]}},
+        lambda other: {"grad_ema": other},
+        lambda other: {"ema": {"collected_params": [*other.values()]}},
+    ],
+)
+def test_an_optimizers_averages_are_not_weights(state, beside):
+    other = {name: state[name] * 0 for name in state if name.endswith(("weight", "bias"))}
+    torch.save({"model": state, **beside(other)}, "w.pt")
+    source = load_source("net.py:build", "w.pt")
+    assert source.weights_hash == hash_tensors(state) and source.weights_note is None
