@@ -125,6 +125,11 @@ class CommandLine(LightningCLI):
                     f"--trainer.{flag} has no effect on a stream. Leave it out: --model.* sets how "
                     "the model learns, and --data.* how long the stream is."
                 )
+        if str(trainer.strategy).startswith("ddp_spawn"):
+            raise InputError(
+                "A run cannot be copied into spawned processes. Leave out --trainer.strategy, or "
+                "give ddp."
+            )
         if not self.config.save_every >= 0:
             raise InputError("--save_every must be 0 or more seconds.")
         # Before the model, whose weights may take a while to fetch.

@@ -136,6 +136,7 @@ def test_the_documented_objective_runs_from_the_users_file(run, tmp_path, monkey
         (["--trainer.gradient_clip_val=1"], "no effect"),
         (["--config=missing.yaml"], "quickstart"),
         (["--state=nowhere"], "nowhere is missing"),
+        (["--trainer.strategy=ddp_spawn"], "spawned processes"),
         (["--trainer.devices=two"], "--trainer.devices is 'two'"),
         (["--trainer.accelerator=tpu"], "--trainer.accelerator cpu"),
         ([f"--model.source={MODELS}:no_running_statistics", "--data.batch_size=9"], "batch of one"),

@@ -17,14 +17,14 @@ from tests.report.test_report import write_run
 
 # With SWEEP_PID set, the model presses Ctrl-C in mid-stream and waits to be told to stop.
 MODEL = """
-import os, signal, time
+import os, signal, time, torch
 from torch import nn
 
 passes = []
 
 def interrupt(*_):
-    passes.append(1)
-    if len(passes) == 6 and "SWEEP_PID" in os.environ:
+    passes.append(torch.is_grad_enabled())
+    if passes[-1] and sum(passes) == 3 and "SWEEP_PID" in os.environ:
         told = []
         stop = signal.signal(signal.SIGTERM, lambda *why: told.append(why))
         os.kill(int(os.environ["SWEEP_PID"]), signal.SIGINT)
