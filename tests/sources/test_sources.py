@@ -329,7 +329,7 @@ def test_of_two_sets_the_averaged_is_taken_and_named(state, wrap, averaged, othe
 
 def test_a_run_records_timms_tag_and_says_which_set_it_took(capsys):
     model = timm.create_model("test_vit", num_classes=3)
-    model.head.bias.data.normal_()
+    model.head.bias.data = torch.tensor([-2.0, 0.5, 3.0])
     torch.save({"model": model.state_dict(), "model_ema": model.state_dict()}, "w.pt")
     flags = ["--model.source=timm:test_vit", "--model.weights=w.pt"]
     flags += [f"--data.root={write_unlabelled('photos', 2)}", "--method=source", "--output=run"]
