@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from lttta.checks import check_model
 from lttta.core.learner import Learner
 from lttta.core.precision import checked_precision, default_precision
+from lttta.data.reference import FEWEST
 from lttta.errors import InputError, python_wording
 from lttta.methods import building, presets
 from lttta.runs import state
@@ -32,10 +33,18 @@ class AdaptedModel:
     """
 
     def __init__(
-        self, source: Source, settings: presets.Settings, check: bool, **options: Any
+        self,
+        source: Source,
+        settings: presets.Settings,
+        check: bool,
+        reference: Tensor | None,
+        **options: Any,
     ) -> None:
         self._source, self._options = source, options
-        self._method = building.build(settings)
+        self._settings = settings
+        building.build(settings)  # So that a mistake in them shows at once.
+        # The images, until they have been measured.
+        self._reference: Tensor | Mapping[str, Tensor] | None = reference
         self._to_check = check
         self._lock = threading.RLock()
         # Built from the first batch, whose size and resolution it needs.
@@ -68,6 +77,11 @@ class AdaptedModel:
         with self._turn():
             return self._learner.signs() if self._learner else {}
 
+    def status(self) -> str | None:
+        """What the method is doing and why, in plain words, if it says."""
+        with self._turn():
+            return self._learner.status() if self._learner else None
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that the stream has changed. It holds no frozen weights."""
         with self._turn():
@@ -78,13 +92,15 @@ class AdaptedModel:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Carry on from a `state_dict()`, or from the contents of a run's state.pt."""
         with self._turn():
-            state.check(state_dict, "This state")
-            if "learner" not in state_dict:
+            saved = state.current(state_dict, "This state")
+            if "learner" not in saved:
                 self.reset()
                 return
-            sizes = state_dict["image_size"], state_dict["batch_size"]
-            learner = self._learner or self._build(*sizes)
-            state.restore(learner, state_dict)
+            learner = self._learner
+            # Only a method that takes a reference has states that bring parts with them.
+            if learner is None or learner.method.takes_reference:
+                learner = self._build(saved["image_size"], saved["batch_size"], saved)
+            state.restore(learner, saved)
             self._keep(learner)
 
     def __getstate__(self) -> NoReturn:
@@ -96,17 +112,29 @@ class AdaptedModel:
         with self._lock, python_wording(), torch.inference_mode(False), torch.no_grad():
             yield
 
-    def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
+    def _build(
+        self, image_size: tuple[int, int], batch_size: int, saved: Mapping[str, Any] | None = None
+    ) -> Learner:
+        method, reference = building.build(self._settings), self._reference
+        weights_hash = self._source.weights_hash  # Of the model as it was given.
+        if saved is not None:
+            method, measured = state.brought(saved, method, weights_hash)
+            reference = measured or reference
+        if isinstance(reference, Tensor) and reference.shape[2:] != tuple(image_size):
+            raise InputError(
+                f"The reference images are {tuple(reference.shape[2:])}, and the stream's are "
+                f"{tuple(image_size)}. Resize the reference as you do the stream."
+            )
         options = {**self._options, "batch_size": self._options["batch_size"] or batch_size}
         # On a copy, so that a refusal leaves a model with which to try again.
-        return Learner(copy.deepcopy(self._source), self._method, image_size, **options)
+        source = copy.deepcopy(self._source)
+        return Learner(source, method, image_size, reference=reference, **options)
 
     def _keep(self, learner: Learner) -> Learner:
-        if self._learner is None:
-            for note in learner.notes:
-                warnings.warn(note, stacklevel=3)
-            self._learner = learner
-            self._source.model = learner.network.model  # Frees the spare copy.
+        for note in learner.notes if self._learner is None else ():
+            warnings.warn(note, stacklevel=3)
+        self._learner, self._reference = learner, learner.reference
+        self._source.model = learner.frozen.model  # Frees the spare copy.
         return learner
 
 
@@ -120,6 +148,7 @@ def adapt(
     std: Sequence[float] | None = None,
     benchmark: str | None = None,
     fitted: str | os.PathLike[str] | None = None,
+    reference: Tensor | None = None,
     overrides: Mapping[str, Any] | None = None,
     batch_size: int | None = None,
     precision: str | None = None,
@@ -136,6 +165,7 @@ def adapt(
         std: Likewise.
         benchmark: Use that benchmark's hyperparameters, not ones chosen for the model.
         fitted: The folder that `lttta fit` made, for methods that need one.
+        reference: Some dozens of images of the kind that the model works on, shaped like a batch.
         overrides: Settings by their names after `--model.`, such as {"optimizer.lr": 1e-4}.
         batch_size: The usual batch size. By default the first batch's.
         precision: "32-true", "bf16-mixed" or "64-true". By default as on the command line.
@@ -148,6 +178,8 @@ def adapt(
         raise InputError(f"adapt takes a plain torch.nn.Module, not a {type(model).__name__}.")
     if seed < 0 or (batch_size is not None and batch_size < 1):
         raise InputError("seed must be 0 or more, and batch_size 1 or more.")
+    if reference is not None:
+        reference = _checked_reference(reference)
     profiles = building.profiles_for(model, benchmark)
     settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
     settings = building.override(settings, overrides or {})
@@ -162,7 +194,7 @@ def adapt(
     precision = checked_precision(precision)
     source = Source(copy.deepcopy(model).eval(), type(model).__name__, mean, std)
     options = {"batch_size": batch_size, "precision": precision, "seed": seed, "compile": compile}
-    return AdaptedModel(source, settings, check, device=like.device, **options)
+    return AdaptedModel(source, settings, check, reference, device=like.device, **options)
 
 
 def confidence_gate(
@@ -180,6 +212,16 @@ def confidence_gate(
     frozen = adapt(model, "source", mean=mean, std=std, check=check)
     confidence = frozen(images).softmax(1).amax(1)
     return max(0.0, float(confidence.quantile(0.05)) - 0.05)
+
+
+def _checked_reference(images: Tensor) -> Tensor:
+    try:
+        _check_images(images)
+    except InputError as error:
+        raise InputError(f"`reference` is not a batch of images. {error}") from error
+    if len(images) < FEWEST:
+        raise InputError(f"`reference` has {len(images)} images. Give at least {FEWEST}.")
+    return images.detach().clone()
 
 
 def _check_images(images: Tensor) -> None:

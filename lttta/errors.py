@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 # The flags that are arguments of `lttta.adapt`. It takes any other among its `overrides`.
-ARGUMENTS = ("method", "mean", "std", "fitted", "check", "compile", "batch_size")
+ARGUMENTS = ("method", "mean", "std", "fitted", "reference", "check", "compile", "batch_size")
 _in_python = ContextVar("in_python", default=False)
 
 

@@ -1,6 +1,7 @@
 """The LightningModule: a frozen source model with adapters, which steps while it is tested."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from lttta.core.method import Method
 from lttta.core.parallel import Processes
 from lttta.data import StreamData
 from lttta.data.batch import Batch
+from lttta.data.geometry import Geometry
+from lttta.data.reference import read_reference
 from lttta.sources import Source, load_source
 
 
@@ -30,6 +33,7 @@ class Adaptation(LightningModule):
         compile: Use torch.compile, which takes a minute or more to start.
         check: Check the model's set-up and the labels on a few images, before the run.
         weights_key: Which set of weights to take, where the file holds several.
+        reference: A folder with some dozens of images of the kind that the model works on.
         benchmark: The benchmark, which tells RobustBench's models apart.
     """
 
@@ -45,6 +49,7 @@ class Adaptation(LightningModule):
         benchmark: str | None = None,
         check: bool = True,
         weights_key: str | None = None,
+        reference: Path | None = None,
         **parts: Any,
     ) -> None:
         super().__init__()
@@ -54,6 +59,8 @@ class Adaptation(LightningModule):
         self.compile_passes, self.check = compile, check
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
         self.labelled = True
+        # The folder, or what an earlier run measured on it.
+        self.reference: Path | Mapping[str, Tensor] | None = reference
         self.recorders: list[Callback] = []
         self.source: Source = load_source(
             source, weights, benchmark, mean, std, input_size, classes, weights_key
@@ -69,7 +76,7 @@ class Adaptation(LightningModule):
         if not isinstance(data, StreamData) or self.learner is not None:
             return
         data.open(self.source, self.seed, self.labelled)
-        learner = self._build(data.image_size, data.batch_size)
+        learner = self._build(data.catalog.geometry, data.batch_size, data.bit_depth)
         learner.require_batch_of(data.plan.smallest_batch())
         if self.check:
             check_stream(learner.frozen, data, self.labelled)
@@ -79,25 +86,31 @@ class Adaptation(LightningModule):
     def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         images = _images(batch)
         if self.learner is None:  # Under a plain DataLoader, the first batch gives the sizes.
-            self.learner = self._build((images.shape[2], images.shape[3]), len(images))
+            self.learner = self._build(Geometry((images.shape[2], images.shape[3])), len(images))
             if self.check:
                 check_model(self.learner.frozen, images)
         return self.learner.step(images, getattr(batch, "new_domain", False))
 
     predict_step = test_step
 
-    def _build(self, image_size: tuple[int, int], batch_size: int) -> Learner:
-        trainer = self.trainer
+    def _build(self, geometry: Geometry, batch_size: int, bit_depth: int | None = None) -> Learner:
+        trainer, given = self.trainer, self.reference
+        reference = (
+            read_reference(Path(given), geometry, bit_depth)
+            if isinstance(given, str | Path)
+            else given
+        )
         return Learner(
             self.source,
             self.method,
-            image_size,
+            geometry.size,
             batch_size,
             trainer.strategy.root_device,
             trainer.precision,
             self.seed,
             Processes(trainer.global_rank, trainer.world_size),
             self.compile_passes,
+            reference=reference,
         )
 
 

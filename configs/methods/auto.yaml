@@ -1,22 +1,28 @@
+# docs/auto.md defines the terms. Sizes of logits are relative, so their scale does not matter.
 paper: This project's default
-forwards: 9
-backwards: 1
+forwards: 8
+backwards: 0
 model:
-  adapters: {class_path: Feather, init_args: {at_most: 2}}
-  trainable: adapters
-  statistics: {class_path: lttta.auto.Lookalikes}
-  objective: {class_path: lttta.auto.Refereed, init_args: {learn_every: 200, learn_from: 50}}
-  optimizer: {class_path: torch.optim.Adam, init_args: {lr: 5.0e-4}}
-  restoration: {class_path: PullToSource, init_args: {rate: 0.01}}
-# Large models gain more from learning, and less from views.
-imagenetc:
-  objective: {init_args: {views: 2, learn_every: 64, learn_from: null}}
-  optimizer: &roids
-    {class_path: torch.optim.SGD, init_args: {lr: 2.5e-4, momentum: 0.9, nesterov: true}}
-without_batchnorm:
-  adapters: {init_args: {at_most: null}}
-  objective: {init_args: {views: 1, learn_every: 64, learn_from: null}}
-  optimizer: *roids
-without_hidden_layers:
-  adapters: null
-  trainable: nothing
+  statistics:
+    class_path: lttta.auto.SimilarImages
+    init_args:
+      early: 0.4  # This share of the norms, from the input on, counts as early.
+      width: 1.2  # An image's weight falls to 1/e at this mean squared difference of spectra.
+      source_images: 4.0  # Against this many images, the source's statistics keep a quarter.
+  objective:
+    class_path: lttta.auto.EvidenceGate
+    init_args:
+      window: 256  # Statistics and evidence rest on at most this many of the latest images.
+      change_t: 6.0  # At this Student's t between older and newer spectra, the older are dropped.
+      probe_every: 8  # One image in this many is probed.
+      thresholds:
+        fewest_images: 12  # No decision rests on fewer unrelated, probed images.
+        least_change: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.
+        most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
+        least_recovery: 0.72  # Below it, adapting takes out what the images really share.
+        least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
+        least_survival: 0.99  # A lean is a shift's if this much of it remains upside down.
+        most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.
+        most_view_noise: 0.85  # Beyond it, a mirror changes the class, and is not averaged in.
+        hysteresis: 1.15  # While adapting, thresholds ease by this factor, against flicker.
+        least_frozen_share: 0.3  # The frozen model's least share, once its lean is taken out.

@@ -1,6 +1,6 @@
 """The parts of the default method, `auto`."""
 
-from lttta.auto.lookalike import Lookalikes
-from lttta.auto.refereed import Refereed
+from lttta.auto.objective import EvidenceGate
+from lttta.auto.statistics import SimilarImages
 
-__all__ = ["Lookalikes", "Refereed"]
+__all__ = ["EvidenceGate", "SimilarImages"]

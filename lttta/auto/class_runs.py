@@ -1,20 +1,22 @@
 """Noticing that classes come in runs, and then using the recent past as a prior."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lttta.auto.lookalike import BANDS, unlikeness
+from lttta.auto.spectra import BANDS, distances
 
 REMEMBERED = 2048
 # Over how many images the evidence for runs fades.
 WINDOW = 100
-# Runs count once repeats exceed chance by this share of what is possible, and this many deviations.
-LEAST_EXCESS, LEAST_DEVIATIONS = 0.1, 3.0
-# Each forecaster expects the classes of about this many recent images.
-SPANS = np.array([[1.0], [4.0], [16.0]])
-SURPRISE = 0.1
-TEMPERATURE = 1.5
+# Repeats count as runs once they exceed chance by this many deviations.
+DEVIATIONS = 3.0
+# The candidates for the prior's strength, in mean margins of the logits. The first is no prior.
+STRENGTHS = np.array([0, 0.25, 0.5, 1, 2], np.float32)
+# A belief takes this share from each new image, whose logits are scaled to this mean margin.
+RATE, MARGIN = 0.6, 3
 
 
 class ClassRuns(nn.Module):
@@ -22,67 +24,67 @@ class ClassRuns(nn.Module):
 
     A shift can make a model repeat one wrong class. So repeats count only beyond chance, and chance
     is how often the class was predicted for any similar-looking image in a long past.
-    """
 
-    looks: Tensor
-    classes: Tensor
-    tally: Tensor
-    forecasts: Tensor
-    scores: Tensor
+    A prior that is too strong lags at the start of each run. So every strength runs its own filter,
+    and the one whose answers best foretell the next image's unfiltered class is used.
+    """
 
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.register_buffer("looks", torch.zeros(REMEMBERED, BANDS))
-        self.register_buffer("classes", torch.full((REMEMBERED,), -1))
-        # Fading sums of images, of repeats, and of the repeats that chance would give.
-        self.register_buffer("tally", torch.zeros(3))
-        self.register_buffer("forecasts", torch.full((len(SPANS), classes), 1 / classes))
-        self.register_buffer("scores", torch.zeros(len(SPANS) + 1))
+        self.spectra = np.zeros((REMEMBERED, BANDS), np.float32)
+        self.classes = np.full(REMEMBERED, -1)
+        # Fading sums of images, of repeats, of the repeats that chance would give, and of margins.
+        self.tally = np.zeros(4, np.float32)
+        # For each strength: its belief about the current class, last answer, and fading hits.
+        self.beliefs = np.zeros((len(STRENGTHS), classes), np.float32)
+        self.answers = np.full(len(STRENGTHS), -1)
+        self.hits = np.zeros(len(STRENGTHS), np.float32)
 
     @property
     def found(self) -> bool:
-        images, repeats, chance = self.tally.tolist()
-        excess = repeats - chance
-        if excess <= LEAST_EXCESS * max(images - chance, 0.05 * images):
-            return False
-        variance = (chance * (1 - chance / images) + 0.01 * images + 1) / 2
-        return bool(excess > LEAST_DEVIATIONS * variance**0.5)
+        images, repeats, chance, _ = self.tally.tolist()
+        variance = (chance * (1 - chance / max(images, 1)) + images / WINDOW + 1) / 2
+        return bool(repeats - chance > DEVIATIONS * variance**0.5)
 
-    def forward(self, logits: Tensor, looks: Tensor) -> Tensor:
-        self._count(logits.argmax(1), looks)
-        priors = self._forecast((logits / TEMPERATURE).softmax(1).cpu().double().numpy())
+    def forward(self, logits: Tensor, spectra: np.ndarray) -> Tensor:
+        host = logits.float().cpu().numpy()
+        self._count(host, spectra)
+        bonuses = self._filter(host, margin=self.tally[3] / self.tally[0] + 1e-6)
         if not self.found:
             return logits
-        return logits / TEMPERATURE + torch.from_numpy(priors).to(logits).log()
+        return logits + torch.from_numpy(bonuses[:, self.hits.argmax()]).to(logits)
 
-    def _count(self, predicted: Tensor, looks: Tensor) -> None:
-        count = len(predicted)
-        past_looks = torch.cat([self.looks, looks])
-        past = torch.cat([self.classes, predicted])
-        positions = torch.arange(len(past), device=past.device)
+    def _count(self, logits: np.ndarray, spectra: np.ndarray) -> None:
+        count, predicted = len(logits), logits.argmax(1)
+        past_spectra = np.concatenate([self.spectra, spectra])
+        past = np.concatenate([self.classes, predicted])
+        positions = np.arange(len(past))
         earlier = (positions < positions[-count:, None]) & (past >= 0)
-        likeness = (-unlikeness(looks, past_looks)).clamp(min=-20).exp() * earlier
-        chance = (likeness * (past == predicted[:, None])).sum(1) / likeness.sum(1).clamp(min=1e-12)
+        likeness = np.exp(-np.minimum(distances(spectra, past_spectra), 20)) * earlier
+        chance = (likeness * (past == predicted[:, None])).sum(1) / (likeness.sum(1) + 1e-12)
         repeats = predicted == past[-count - 1 : -1]
-        self.tally.mul_((1 - 1 / WINDOW) ** count)
-        self.tally.add_(torch.stack([torch.ones_like(chance), repeats, chance]).sum(1))
-        self.looks.copy_(past_looks[count:])
-        self.classes.copy_(past[count:])
+        second, first = np.partition(logits, -2)[:, -2:].T
+        self.tally *= (1 - 1 / WINDOW) ** count
+        self.tally += [count, repeats.sum(), chance.sum(), (first - second).sum()]
+        self.spectra, self.classes = past_spectra[count:], past[count:]
 
-    def _forecast(self, likelihoods: np.ndarray) -> np.ndarray:
-        """Each image's prior: the forecasters' and the uniform one, by how well each has done."""
-        forecasts, scores = (each.cpu().double().numpy() for each in (self.forecasts, self.scores))
-        uniform = np.full_like(forecasts[:1], 1 / forecasts.shape[1])
-        priors = np.empty_like(likelihoods)
-        for index, likelihood in enumerate(likelihoods):
-            offers = np.concatenate([(1 - SURPRISE) * forecasts + SURPRISE * uniform, uniform])
-            weights = np.exp(scores)
-            priors[index] = weights @ offers / weights.sum()
-            joint = offers * likelihood
-            evidence = joint.sum(1, keepdims=True)
-            scores = scores * (1 - 1 / WINDOW) + np.log(evidence[:, 0])
-            scores = np.maximum(scores - scores.max(), -10)
-            forecasts = forecasts + ((joint / evidence)[:-1] - forecasts) / SPANS
-        self.forecasts.copy_(torch.from_numpy(forecasts).to(self.forecasts.dtype))
-        self.scores.copy_(torch.from_numpy(scores).to(self.scores.dtype))
-        return priors
+    def _filter(self, logits: np.ndarray, margin: float) -> np.ndarray:
+        """What each strength adds to each image's logits."""
+        bonuses = np.empty((len(logits), *self.beliefs.shape), np.float32)
+        for own, bonus in zip(logits, bonuses, strict=True):
+            self.hits += (self.answers == own.argmax()) - self.hits / (4 * WINDOW)
+            bonus[:] = margin * STRENGTHS[:, None] * self.beliefs
+            self.answers = (own + bonus).argmax(1)
+            # Half the bonus, so that a belief cannot keep itself alive.
+            odds = (own + bonus / 2) * (MARGIN / margin)
+            odds = np.exp(np.maximum(odds - odds.max(1, keepdims=True), -20))
+            self.beliefs += (odds / odds.sum(1, keepdims=True) - self.beliefs) * RATE
+        return bonuses
+
+    def get_extra_state(self) -> dict[str, Any]:
+        names = ("spectra", "classes", "tally", "beliefs", "answers", "hits")
+        return {name: torch.from_numpy(getattr(self, name)) for name in names}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value.cpu().numpy().copy())

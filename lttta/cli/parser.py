@@ -40,7 +40,7 @@ TRAINING_ONLY = (
     "limit_predict_batches",
 )
 PATHS = {
-    "model": ("weights", "fitted", "classes"),
+    "model": ("weights", "fitted", "classes", "reference"),
     "data": ("root", "image_list", "clean_root"),
 }
 IRRELEVANT_WARNINGS = (

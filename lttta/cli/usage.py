@@ -29,6 +29,7 @@ METHOD = {
     "--method NAME": "A preset from `lttta methods`; by default auto",
 }
 RUN = {
+    "--model.reference DIR": "Some dozens of normal images, for auto to match",
     "--model.optimizer.lr RATE": "Any part of the method is set like this",
     "--output DIR": "The run's folder; by default a new one in runs/",
     "--resume DIR": "Carry on a stopped run",

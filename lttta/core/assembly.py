@@ -25,7 +25,9 @@ class Assembly(NamedTuple):
     counts: dict[str, int]
 
 
-def assemble(network: Network, method: Method, fitted: Fitted | None) -> Assembly:
+def assemble(
+    network: Network, method: Method, fitted: Fitted | None, reference: Mapping[str, Tensor] | None
+) -> Assembly:
     """Turn `network` into the model that adapts."""
     model = network.model
     if method.prior is not None and fitted is not None:
@@ -33,6 +35,8 @@ def assemble(network: Network, method: Method, fitted: Fitted | None) -> Assembl
     frozen = network.twin()
     source = {name: parameter.numel() for name, parameter in model.named_parameters()}
     if method.statistics is not None:
+        if reference is not None:
+            method.statistics.match(network, reference)
         method.statistics.install(model, network.processes)
     if method.adapters is not None:
         method.adapters.inject(network)

@@ -29,7 +29,7 @@ class Health:
     """
 
     def __init__(self, method: Method, frozen: Network, weights: Weights) -> None:
-        self.every, self.objective = method.health_every, method.objective
+        self.every = method.health_every
         self.frozen, self.weights = frozen, weights
         self.norm = frozen.first_norm()
         self.forget()
@@ -69,9 +69,8 @@ class Health:
         narrowed = (
             _diversity(own) < max(1.3, _diversity(reference) / 4) < _diversity(reference) / 1.5
         )
-        on_purpose = self.objective is not None and self.objective.favours_recent_classes()
         # Only learning collapses.
-        if narrowed and not on_purpose and self.weights.moved() and own.sum() >= 16:
+        if narrowed and self.weights.moved() and own.sum() >= 16:
             self.collapsed_at = self.collapsed_at or step
 
     def signs(self) -> dict[str, float]:

@@ -48,8 +48,12 @@ class Learner:
         processes: Processes | None = None,
         compile: bool = False,
         fitting: bool = False,
+        reference: Tensor | Mapping[str, Tensor] | None = None,
     ) -> None:
-        """With `fitting`, the learner is built without the file that `lttta fit` is to make."""
+        """With `fitting`, the learner is built without the file that `lttta fit` is to make.
+
+        `reference` holds reference images, or what an earlier learner measured on them.
+        """
         self.method, self.seed, self.batch_size = method, seed, batch_size
         self.weights_hash = source.weights_hash
         self.classes = source.count_classes(image_size)
@@ -60,7 +64,9 @@ class Learner:
 
         precision = checked_precision(precision)
         self.network = Network(source, image_size, device, precision, processes or Processes())
-        self.frozen, self.weights, self.counts = assemble(self.network, method, fitted)
+        self.reference = self._measured(reference)
+        assembly = assemble(self.network, method, fitted, self.reference)
+        self.frozen, self.weights, self.counts = assembly
         if compile and (method.objective is None or method.objective.compilable):
             self.network.compiled_shape = (batch_size, 3, *image_size)
         # While fitting, the prior's own file is still to be made.
@@ -84,6 +90,18 @@ class Learner:
             method.objective.to(device)
         self.first_memory = copy.deepcopy(self._memory())
         self.notes = notes_on(self.network, method, batch_size, compile)
+        if reference is not None and self.reference is None:
+            self.notes.append(f"{option('model.reference')} has no effect under this method.")
+
+    def _measured(
+        self, reference: Tensor | Mapping[str, Tensor] | None
+    ) -> Mapping[str, Tensor] | None:
+        statistics = self.method.statistics
+        if statistics is None or not statistics.takes_reference:
+            return None
+        if isinstance(reference, Tensor):
+            return statistics.measure(self.network, reference)
+        return reference
 
     @torch.inference_mode(False)
     def step(self, images: Tensor, new_domain: bool = False) -> Tensor:
@@ -126,7 +144,7 @@ class Learner:
         return logits.detach()
 
     def _descend(self, loss: Tensor) -> None:
-        assert self.optimizer is not None and self.method.objective is not None
+        assert self.optimizer is not None
         gradient = self.weights.differentiate(loss)
         loss = loss.detach()
         if self._stiffness is not None:
@@ -137,8 +155,6 @@ class Learner:
         if not (loss + gradient.dot(gradient)).isfinite():
             self.events["skipped_updates"] += 1
             return
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.method.objective.pace() * self.optimizer.defaults["lr"]
         self.optimizer.step()
         self.signals["loss"] = loss
         self.updated = True
@@ -146,6 +162,9 @@ class Learner:
     def signs(self) -> dict[str, float]:
         """The signs of health, and the counts of events."""
         return {**self.health.signs(), **self.events}
+
+    def status(self) -> str | None:
+        return self.method.objective.status() if self.method.objective is not None else None
 
     def random(self, purpose: str, index: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.age, zlib.crc32(purpose.encode()), index])

@@ -53,6 +53,10 @@ class Method:
         return [callback for callback in slots if callback is not None]
 
     @property
+    def takes_reference(self) -> bool:
+        return self.statistics is not None and self.statistics.takes_reference
+
+    @property
     def fitted_kind(self) -> str | None:
         """What `lttta fit` must make for this method, if anything."""
         kinds = (part.fitted_kind for part in (self.prior, self.adapters) if part is not None)

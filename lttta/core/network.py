@@ -2,8 +2,8 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.checkpoint import checkpoint
 
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.source import Source
@@ -30,6 +29,7 @@ class Network(nn.Module):
         head: The name of the layer that makes the logits.
         squeezes: Whether the model drops the batch's dimension when there is one image.
         takes_one_image: Whether the model can predict a batch of one at all.
+        changed: Whether its weights differ from the source model's before the stream.
         passes: The forward and backward passes so far, shared with every twin.
     """
 
@@ -53,7 +53,7 @@ class Network(nn.Module):
         self.image_size = image_size
         self.passes: Counter[str] = Counter()
         self.compiled_shape: tuple[int, ...] | None = None
-        self._piece: int | None = None
+        self.changed = False
         self.squeezes = False
         for name, values in (("mean", source.mean), ("std", source.std)):
             channels = None if values is None else torch.tensor(values, dtype=self.dtype)
@@ -106,18 +106,6 @@ class Network(nn.Module):
         """Each image's class, on the host. The pass is not counted."""
         return self.alone(self.scaled(images)).argmax(1).cpu()
 
-    @contextmanager
-    def recomputing(self, piece: int | None) -> Iterator[None]:
-        """A pass within this needs only `piece` images' memory for its backward pass.
-
-        No layer may look across images.
-        """
-        self._piece = piece
-        try:
-            yield
-        finally:
-            self._piece = None
-
     def first_norm(self) -> _BatchNorm | None:
         """The first BatchNorm to run, of those with running statistics."""
         layers = (self.model.get_submodule(name) for name in self.shapes)
@@ -140,11 +128,6 @@ class Network(nn.Module):
 
     def eagerly(self, images: Tensor) -> Tensor:
         """A pass that is neither compiled, shared out nor counted."""
-        if self._piece and len(images) > self._piece and torch.is_grad_enabled():
-            pieces = images.split(self._piece)
-            return torch.cat(
-                [checkpoint(self.eagerly, each.clone(), use_reentrant=False) for each in pieces]
-            )
         if self.mean is not None:
             images = images - self.mean
         if self.std is not None:

@@ -40,6 +40,10 @@ class LearnerView(Protocol):
         """What trains."""
 
     @property
+    def reference(self) -> Mapping[str, Tensor] | None:
+        """What the method's statistics measured on the user's reference images, if any."""
+
+    @property
     def classes(self) -> int:
         """The number of logits."""
 
@@ -110,24 +114,17 @@ class Objective(nn.Module):
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         raise NotImplementedError
 
-    def pace(self) -> float:
-        """The share of the learning rate that the next update takes."""
-        return 1.0
-
-    def favours_recent_classes(self) -> bool:
-        """Whether predictions are now narrowed on purpose, which is then no collapse."""
-        return False
+    def status(self) -> str | None:
+        """What it is doing and why, in plain words, for the summary and TensorBoard."""
+        return None
 
     def stream_share(self, norm: nn.Module) -> float:
-        """How far a norm now uses the stream's statistics, not the source's, for the export."""
+        """The share of the stream's statistics in a norm, for a mix that the export tries."""
         return 1.0
 
-    def missing_images(self) -> int:
-        """How many of the latest images it held when its state was saved, without them."""
-        return 0
-
-    def recall(self, images: Tensor) -> None:
-        """Take back those images, or the latest of them."""
+    def lean(self, model: nn.Module, images: Tensor) -> Tensor | None:
+        """What it might take out of a fixed model's logits, which the export then tries too."""
+        return None
 
 
 class Prior(ABC):

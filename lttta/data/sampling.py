@@ -51,13 +51,3 @@ def read(rows: Rows, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
     images = np.array([pixels for pixels, _ in kept], np.uint8).reshape(-1, *size, 3)
     labels = np.array([label for _, label in kept], np.int64)
     return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(), torch.from_numpy(labels)
-
-
-def latest(stream: Batches, position: int, count: int) -> Tensor:
-    """The last `count` images before the batch at `position`, or as many as there were."""
-    images = torch.empty(0, 3, *stream.size, dtype=torch.uint8)
-    for index in reversed(range(position)):
-        if len(images) >= count:
-            break
-        images = torch.cat([stream[index].images, images])
-    return images[max(0, len(images) - count) :]

@@ -38,12 +38,21 @@ def candidates(learner: Learner, sample: Sample | None) -> list[Candidate]:
         options = {f"the {role}, on the stream's statistics": dict.fromkeys(norms, 1.0)}
         if min(used.values()) < 1:
             options = {f"the {role}, on the method's mix of statistics": used} | options
-        if learner.weights.moved():
+        if learner.weights.moved() or network.changed:
             options[f"the {role}, on the source's statistics"] = dict.fromkeys(norms, 0.0)
-    return [
-        *(
-            Candidate(name, role, any(shares.values()), *freeze(network, images, shares))
-            for name, shares in options.items()
-        ),
-        frozen,
+    offered = [
+        Candidate(name, role, any(shares.values()), *freeze(network, images, shares))
+        for name, shares in options.items()
     ]
+    if not (norms or learner.weights.moved() or network.changed):
+        offered = []  # That is the frozen model again.
+    centred = []
+    for each in [*offered, frozen] if objective is not None else ():
+        if (lean := objective.lean(each.model, images)) is not None:  # type: ignore[union-attr]
+            model = each.model.less(lean, network.head, images[:2])
+            centred += [
+                each._replace(
+                    name=f"{each.name}, centred", network=role, takes_statistics=True, model=model
+                )
+            ]
+    return [*offered, *centred, frozen]

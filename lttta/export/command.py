@@ -47,7 +47,10 @@ def _make(
         {name: settings[name] for name in building.PART_NAMES if name in settings}
     )
     cpu = torch.device("cpu")
-    learner = Learner(source, method, size, saved["batch_size"], cpu, seed=protocol["seed"])
+    method, reference = state.brought(saved, method, source.weights_hash)
+    learner = Learner(
+        source, method, size, saved["batch_size"], cpu, seed=protocol["seed"], reference=reference
+    )
     state.restore(learner, saved)
     batches = learner.steps
 

@@ -1,5 +1,6 @@
 """From an adapted network to a fixed one, whose output does not depend on batch mates."""
 
+import copy
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from functools import partial
@@ -21,21 +22,38 @@ class Served(nn.Module):
 
     mean: Tensor
     std: Tensor
+    lean: Tensor | None
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.model, self.squeezes = network.model, network.squeezes
         self.register_buffer("mean", torch.zeros(()) if network.mean is None else network.mean)
         self.register_buffer("std", torch.ones(()) if network.std is None else network.std)
+        self.register_buffer("lean", None)
 
     def forward(self, images: Tensor) -> Tensor:
         with KeepBatchDimension() if self.squeezes else nullcontext():
-            return self.model((images - self.mean) / self.std)
+            logits = self.model((images - self.mean) / self.std)
+        return logits if self.lean is None else logits - self.lean
 
     @property
     def plain(self) -> bool:
-        """Whether every norm computes what the source's would with the same state."""
-        return not any(isinstance(layer, InstanceAwareNorm) for layer in self.modules())
+        """Whether the source's own code would give the same logits from the same state."""
+        aware = any(isinstance(layer, InstanceAwareNorm) for layer in self.modules())
+        return self.lean is None and not aware
+
+    @torch.no_grad()
+    def less(self, lean: Tensor, head: str | None, images: Tensor) -> "Served":
+        """A copy with lower logits: by its last layer's bias, where that gives the same."""
+        lowered = copy.deepcopy(self)
+        bias = getattr(lowered.model.get_submodule(head or ""), "bias", None)
+        if isinstance(bias, Tensor) and bias.shape == lean.shape:
+            bias -= lean
+            if torch.allclose(lowered(images), self(images) - lean, atol=1e-3):
+                return lowered
+            lowered = copy.deepcopy(self)
+        lowered.lean = lean
+        return lowered
 
 
 class FixedNorm(StreamNorm):

@@ -31,8 +31,6 @@ def profiles_for(model: nn.Module, benchmark: str | None) -> list[str]:
     )
     linear = [layer.out_features for layer in layers if isinstance(layer, nn.Linear)]
     convolutions = [layer.out_channels for layer in layers if isinstance(layer, nn.Conv2d)]
-    if len(linear + convolutions) < 2:
-        family.append(presets.WITHOUT_HIDDEN_LAYERS)
     if benchmark:
         return presets.benchmark_profiles(benchmark) + family
     return presets.model_profiles((linear or convolutions or [0])[-1]) + family

@@ -17,8 +17,6 @@ Settings = dict[str, Any]
 DEFAULT_METHOD = "auto"
 # With no statistics to adapt, all of the gain must come from the weights, at a higher rate.
 WITHOUT_BATCHNORM = "without_batchnorm"
-# Only the classifier is a convolution or linear layer, so nothing can take an adapter.
-WITHOUT_HIDDEN_LAYERS = "without_hidden_layers"
 _FOLDER = files("lttta.configs") / "methods"
 _PROFILES = {
     "cifar10c": ["cifar10c"],

@@ -54,6 +54,7 @@ def collect_results(
                 "processes": learner.network.processes.size,
             },
             "health": learner.signs(),
+            "status": learner.status(),
             "notes": notes,
             "warnings": _warnings(learner, protocol, domains, skipped),
         }

@@ -9,7 +9,7 @@ import yaml
 from lttta.errors import InputError, suggest
 from lttta.files import read_text
 from lttta.methods.presets import Settings, merge
-from lttta.runs.migrations.configs import with_current_classes
+from lttta.runs.migrations.configs import with_current_parts
 
 SECTIONS = ("model", "data", "trainer")
 
@@ -38,7 +38,7 @@ def read_config(path: Path) -> Settings:
     for name, part in config["model"].items():
         if isinstance(part, dict):
             config["model"][name] = _with_init_args(part, f"{path}: {name}")
-    return config | {"model": with_current_classes(config["model"])}
+    return config | {"model": with_current_parts(config["model"])}
 
 
 def _nested(value: Any) -> Any:

@@ -36,6 +36,12 @@ def run_stream(
         saved = stored.state if stored else None
         initial = state.read(Path(config["state"])) if config["state"] and not saved else None
         data.open(module.source, module.seed, module.labelled)
+        if earlier := saved or initial:
+            module.method, measured = state.brought(
+                earlier, module.method, module.source.weights_hash
+            )
+            # A run goes on with the reference that it measured, even if the folder is gone.
+            module.reference = measured if saved else module.reference or measured
         described = protocol.describe(module, data, config, preset, initial)
         if stored is not None:
             described = resuming.continued(stored, described, module, data)

@@ -16,7 +16,7 @@ class Curves(Callback):
     """Logs to the run's folder, and to the trainer's own loggers too."""
 
     def __init__(self, folder: Path, metrics: DomainMetrics | None, start: int) -> None:
-        self.metrics = metrics
+        self.metrics, self.status = metrics, ""
         # Event files are read in the order of the whole second in their names.
         latest = max((path.stat().st_mtime for path in folder.glob("events.out.*")), default=0)
         if int(latest) == int(time.time()):
@@ -44,6 +44,10 @@ class Curves(Callback):
                 for score in SCORES:
                     values[f"domain/{score}"] = domain[score]
                     values[f"domain_{score}/{domain['name']}"] = domain[score]
+        # Counts within the words change with every batch, and are no news.
+        if (status := learner.status()) and status.partition(" (")[0] != self.status:
+            self.status = status.partition(" (")[0]
+            self.logger.experiment.add_text("status", status, batch.index)
         for logger in (self.logger, *trainer.loggers):
             logger.log_metrics(values, step=batch.index)
 

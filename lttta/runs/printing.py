@@ -31,6 +31,7 @@ def show(results: dict[str, Any], folder: Path) -> None:
         f"{cost['peak_memory_mb']:,.0f} MB at peak, "
         f"{results['protocol']['precision']} on {cost['device']}",
         f"Health: {', '.join(health) or 'not measured'}",
+        *([f"Status: {results['status']}"] if results.get("status") else []),
         *(f"Warning: {warning}" for warning in results["warnings"]),
         f"Saved in {folder}",
     ]

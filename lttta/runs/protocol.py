@@ -20,6 +20,8 @@ def describe(
     initial: dict[str, Any] | None,
 ) -> dict[str, Any]:
     source, method, weights = module.source, module.method, config["model"]["weights"]
+    folder = config["model"]["reference"]
+    referred = module.reference is not None and method.takes_reference
     settings = building.spelled_out(config["model"])
     return {
         "command": "test" if module.labelled else "predict",
@@ -37,8 +39,11 @@ def describe(
         "checked": module.check,
         "data": data.protocol(),
         "resets": method.reset.description if method.reset else None,
-        "source_data": method.fitted_kind is not None,
-        "initial_state": hash_tensors(initial["learner"]["student"]) if initial else None,
+        "source_data": method.fitted_kind is not None or referred,
+        "reference": Path(folder).name if folder and method.takes_reference else None,
+        "initial_state": hash_tensors(initial.get("learned") or initial["learner"]["student"])
+        if initial
+        else None,
         "seed": module.seed,
         "precision": config["trainer"]["precision"],
         "baseline": config["baseline"],

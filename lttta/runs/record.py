@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, Trainer
 
 from lttta.callbacks.metrics import DomainMetrics
 from lttta.core.learner import Learner
-from lttta.data import StreamData, sampling
+from lttta.data import StreamData
 from lttta.data.batch import Batch
 from lttta.errors import InputError, printable
 from lttta.files import atomic
@@ -73,9 +73,6 @@ class RunRecord(Callback):
     def _restore(self, learner: Learner) -> None:
         if self.saved is not None:
             state.restore(learner, self.saved)
-            if (objective := learner.method.objective) is not None:
-                held = sampling.latest(self.data.stream, self.position, objective.missing_images())
-                objective.recall(learner.network.scaled(held))
         elif self.initial is not None:
             state.restore(learner, self.initial)
             learner.events.clear()

@@ -15,7 +15,7 @@ from lttta.files import read_text
 from lttta.methods import building
 from lttta.module import Adaptation
 from lttta.runs.layout import PREDICTIONS
-from lttta.runs.migrations.configs import with_current_classes, with_current_keys
+from lttta.runs.migrations.configs import with_current_keys, with_current_parts
 from lttta.runs.stored import StoredRun
 
 # What must not change, and its name for people.
@@ -24,6 +24,7 @@ FIXED = {
     "weights_hash": "model",
     "preprocessing": "preprocessing",
     "settings": "settings",
+    "reference": "reference",
     "data": "stream",
     "seed": "seed",
     "baseline": "baseline",
@@ -43,7 +44,7 @@ def continued(
         return now  # Nothing was done, so anything may change, such as a batch that was too large.
     earlier = with_current_keys(results["protocol"])
     # A setting that an earlier release lacked takes its default.
-    earlier["settings"] = building.spelled_out(with_current_classes(earlier["settings"]))
+    earlier["settings"] = building.spelled_out(with_current_parts(earlier["settings"]))
     release = earlier["versions"]["lttta"]
     if release in FAULTY_RELEASES and (fault := _fault(results, now, source, data)):
         raise InputError(

@@ -4,23 +4,27 @@ import io
 import pickle
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from lttta.adapters.learned import Learned
 from lttta.core.learner import Learner
+from lttta.core.method import Method
 from lttta.core.source import same_logits
 from lttta.errors import InputError
 from lttta.files import atomic
 from lttta.runs.layout import STATE
-from lttta.runs.migrations.states import from_format_1
+from lttta.runs.migrations.states import from_format_2
 
-FORMAT = 2
+FORMAT = 3
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
 
 
 def capture(learner: Learner) -> dict[str, Any]:
+    adapters = learner.method.adapters
     return {
         "format": FORMAT,
         "identity": _identity(learner),
@@ -28,16 +32,27 @@ def capture(learner: Learner) -> dict[str, Any]:
         "batch_size": learner.batch_size,
         "fingerprint": learner.fingerprint,
         "learner": learner.state_dict(),
+        "reference": learner.reference,
+        "learned": adapters.values if isinstance(adapters, Learned) else None,
     }
+
+
+def brought(state: Mapping[str, Any], method: Method, weights_hash: str) -> tuple[Method, Any]:
+    """The method and the measured reference that a learner needs to take this state."""
+    if state["identity"]["source weights"] != weights_hash:
+        return method, None  # `restore` refuses it.
+    if state.get("learned") and method.adapters is None:
+        method = replace(method, adapters=Learned(state["learned"]))
+    return method, state.get("reference")
 
 
 def restore(learner: Learner, state: Mapping[str, Any]) -> None:
     """Load a state, or refuse it and leave the learner as it was."""
-    identity = _identity(learner)
-    if state["format"] == 1:
-        state = from_format_1(state, learner, identity)
-    theirs = {**state["identity"], "settings": _layout(state["learner"]["memory"])}
-    for key, own in {**identity, "settings": _layout(learner.first_memory)}.items():
+    saved = state["learner"]
+    if saved["memory"] is None:  # A migration had none to carry over.
+        saved = {**saved, "memory": learner.first_memory}
+    theirs = {**state["identity"], "settings": _layout(saved["memory"])}
+    for key, own in {**_identity(learner), "settings": _layout(learner.first_memory)}.items():
         if theirs[key] != own:
             raise InputError(
                 f"The saved state does not fit: it was made with other {key}. Use the model and "
@@ -50,10 +65,11 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
             "The saved state does not fit: the model has the same weights, but gives other logits. "
             "Put back the code and the normalization that it had, or start afresh."
         )
-    learner.load_state_dict(state["learner"])
+    learner.load_state_dict(saved)
 
 
-def check(state: Any, name: str) -> None:
+def current(state: Any, name: str) -> dict[str, Any]:
+    """A state of any release, in today's format."""
     if not isinstance(state, Mapping) or "format" not in state:
         raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {STATE}.")
     if state["format"] not in range(1, FORMAT + 1):
@@ -61,6 +77,7 @@ def check(state: Any, name: str) -> None:
             f"{name} has format {state['format']}, and this version reads up to {FORMAT}. "
             "Upgrade lttta."
         )
+    return from_format_2(state) if state["format"] < 3 and "learner" in state else dict(state)
 
 
 def write(state: Mapping[str, Any], folder: Path) -> None:
@@ -94,8 +111,7 @@ def read(path: Path) -> dict[str, Any]:
             f"{path} is missing, cut short or damaged. Restore it from a copy, or start a new run "
             "with --config and that run's config.yaml."
         ) from error
-    check(state, str(path))
-    return state
+    return current(state, str(path))
 
 
 def _layout(memory: Mapping[str, Any]) -> dict[str, Any]:

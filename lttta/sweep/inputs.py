@@ -44,6 +44,7 @@ class Inputs:
         images = [
             None if benchmark == "digits" else (own or [root])[0],
             job.setting("data.clean_root"),
+            job.setting("model.reference"),
         ]
         return " ".join(
             [

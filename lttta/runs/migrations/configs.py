@@ -2,26 +2,30 @@
 
 from typing import Any
 
+from lttta.methods import presets
 from lttta.methods.presets import Settings
 
-MOVED = {
-    "lttta.norms.Lookalikes": "lttta.auto.Lookalikes",
-    "lttta.objectives.Refereed": "lttta.auto.Refereed",
-}
+# What `auto` trained with before 0.4.0. What it learned comes back with its state.
+NO_LEARNING = {"trainable": "nothing", "freeze_top": False} | dict.fromkeys(
+    ("adapters", "prior", "optimizer", "teacher", "restoration")
+)
 
 
-def with_current_classes(parts: Settings) -> Settings:
-    """Parts that an earlier release named, under the class paths that they have now."""
-    current = dict(parts)
-    for name, part in parts.items():
-        if isinstance(part, dict) and part.get("class_path") in MOVED:
-            current[name] = part | {"class_path": MOVED[part["class_path"]]}
-        elif isinstance(part, str):
-            current[name] = MOVED.get(part, part)
-    return current
+def with_current_parts(parts: Settings) -> Settings:
+    """The `auto` of releases before 0.4.0 becomes today's, whatever its settings were."""
+    if _class_of(parts.get("objective")) == "Refereed":
+        return parts | NO_LEARNING | presets.load("auto")["model"]
+    if _class_of(parts.get("statistics")) == "Lookalikes":  # Which it was under other objectives.
+        return parts | {"statistics": {"class_path": "lttta.norms.BatchStatistics"}}
+    return parts
+
+
+def _class_of(part: Any) -> str:
+    path = str(part.get("class_path") if isinstance(part, dict) else part)
+    return path.rpartition(".")[2] if path.startswith("lttta.") else path
 
 
 def with_current_keys(protocol: dict[str, Any]) -> dict[str, Any]:
     """Before 0.3.0, no set-up was checked, and images were always centre-cropped."""
     data = {"crop": "center", "bit_depth": None} | protocol["data"]
-    return {"checked": False} | protocol | {"data": data}
+    return {"checked": False, "reference": None} | protocol | {"data": data}

@@ -1,0 +1,194 @@
+"""The step of `auto`: probe a few images, weigh the evidence, and predict as it allows."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lttta.auto.class_runs import ClassRuns
+from lttta.auto.decision import UNDECIDED, Decision, Means, Thresholds
+from lttta.auto.evidence import weigh
+from lttta.auto.passes import Passes
+from lttta.auto.spectra import change_point, spectra
+from lttta.auto.statistics import StatisticsBank
+from lttta.auto.views import upside_down
+from lttta.auto.window import MASKED, Window
+from lttta.core.parts import LearnerView, Objective, Outcome
+from lttta.errors import require
+
+PROBES = 3
+PIECE = 32
+
+
+class EvidenceGate(Objective):
+    """Predicts with the frozen model, until there is evidence of a shift that it can undo.
+
+    Args:
+        thresholds: What counts as evidence.
+        window: How many of the latest images the statistics and the evidence rest on, at most.
+        change_t: The value of Student's t at which the spectra have changed, and all starts anew.
+        probe_every: One image in this many takes each probe.
+        steady: One pass an image and at most one probe: no view, blend or late statistics.
+        class_runs: Whether to notice classes that come in runs, and use them as a prior.
+    """
+
+    compilable = False  # Its passes differ in size, and its norms change their state within one.
+
+    def __init__(
+        self,
+        thresholds: Thresholds,
+        window: int,
+        change_t: float,
+        probe_every: int,
+        steady: bool = False,
+        class_runs: bool = True,
+    ) -> None:
+        super().__init__()
+        require("objective.window", window, 16, 4096)
+        require("objective.change_t", change_t, 1)
+        require("objective.probe_every", probe_every, 1, window // 2)
+        self.thresholds, self.size, self.change_t = thresholds, window, change_t
+        self.probe_every, self.steady, self.class_runs = probe_every, steady, class_runs
+        # After a change, as many images are probed at once as a whole window would bring.
+        self.probe_first = 0 if steady else window // probe_every
+
+    def prepare(self, learner: LearnerView) -> None:
+        self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
+        self.window = Window(self.size, learner.classes)
+        self.runs = ClassRuns(learner.classes)
+        self.reference = learner.reference
+        learned = learner.network.changed
+        self.can = Means(learned or bool(self.bank.early), bool(self.bank.late), not self.steady)
+        self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
+        self.content = np.zeros(2)
+        self.offset = np.zeros(learner.classes, np.float32)
+        # The image at which adapting began or ended, and how many it has been applied to.
+        self.since = self.adapted = 0
+        # Spare probes, which keep a stream of many changes from costing more than a steady one.
+        self.credit = float(self.probe_first)
+
+    def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
+        with torch.no_grad():
+            pieces = images.tensor_split(-(-len(images) // self.size))
+            logits = torch.cat([self._follow(learner, piece, spectra(piece)) for piece in pieces])
+        return Outcome(logits)
+
+    def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Tensor:
+        """Forget what came before a change, which may lie within the batch."""
+        past = self.window.spectra[self.window.slots]
+        change = change_point(np.concatenate([past, powers]), self.change_t)
+        if (inside := change - len(past)) > 1:
+            before = self._follow(learner, images[:inside], powers[:inside])
+            self.bank.clear(self.window.forget(len(self.window.slots)))
+            return torch.cat([before, self._follow(learner, images[inside:], powers[inside:])])
+        self.bank.clear(self.window.forget(min(change, len(past))))
+        slots = self.window.admit(powers)
+        self.bank.clear(slots)
+        passes = Passes(learner, self.bank, self.window, images, slots, self.can.early)
+        if self._probe(passes):
+            self._decide(learner, len(images))
+        logits = self._predict(passes)
+        if not logits.isfinite().all():  # Such a batch must not stay in any memory.
+            learner.reset()
+            return passes("frozen")
+        self.adapted += len(images) * self.decision.adapting
+        return self.runs(logits, powers) if self.class_runs else logits
+
+    def _probe(self, passes: Passes) -> bool:
+        """Make the passes that the evidence needs. Returns whether there were any."""
+        decision, window = self.decision, self.window
+        numbers = np.arange(window.end - len(passes.images), window.end)
+        self.credit = min(self.probe_first, self.credit + len(numbers) / self.probe_every / 2)
+        first = numbers < window.start + self.probe_first
+        if not decision.adapting:
+            first &= first.cumsum() <= self.credit
+            self.credit -= int(first.sum())
+        # In turn, so that no frame takes more than one.
+        phases = [self.steady * probe * self.probe_every // PROBES for probe in range(PROBES)]
+        # Without the late statistics, probes are mostly passes that the prediction needs anyway.
+        cheap = decision.adapting and not (decision.late or self.steady)
+        every = 2 if cheap else self.probe_every
+        pairs, views, controls = (first | (numbers % every == phase) for phase in phases)
+        passes.by_likeness = decision.by_likeness
+        passes(self._network)  # First, so that the probes' statistics rest on the whole batch.
+        passes("frozen", rows=pairs)
+        passes("early", rows=pairs)
+        network = self._network if self.steady else "early"
+        passes.probe(network, "view", views)
+        passes.probe(network, "control", controls)
+        return bool((pairs | views | controls).any())
+
+    def _decide(self, learner: LearnerView, count: int) -> None:
+        found, before = weigh(self.window), self.decision
+        if found is not None and found.images >= self.thresholds.fewest_images:
+            # Whether classes are objects outlasts a change, and one window measures it poorly.
+            self.content = self.content * (1 - 1 / self.size) ** count + count * np.array(
+                [1, math.log(found.content)]
+            )
+            found = found._replace(content=math.exp(self.content[1] / self.content[0]))
+        self.decision = self.thresholds.decide(found, before, self.can, self.runs.found)
+        if self.decision.adapting != before.adapting:
+            self.since = self.window.end - count
+        if found is not None:
+            share = self.decision.frozen_share * (self.decision.early and not self.steady)
+            self.offset = (1 - share) * found.offsets[0] + share * found.offsets[1]
+
+    def _predict(self, passes: Passes) -> Tensor:
+        decision = self.decision
+        passes.by_likeness = decision.by_likeness
+        logits = passes(self._network)
+        if decision.adapting and decision.mirrored and not self.steady:
+            logits = (logits + passes(self._network, "view")) / 2
+        if decision.early and not self.steady:
+            frozen = passes("frozen")
+            if decision.late:  # The late statistics take the lean out of the other logits.
+                frozen = frozen - passes.mean_of_similar("frozen")
+            logits = logits.lerp(frozen, decision.frozen_share)
+        return logits - torch.from_numpy(self.offset).to(logits) if decision.centred else logits
+
+    @property
+    def _network(self) -> str:
+        return "late" if self.decision.late else "early" if self.decision.early else "frozen"
+
+    def status(self) -> str:
+        decision, seen = self.decision, self.window.end
+        if decision.adapting:
+            words = f"adapting since image {self.since + 1:,} with {decision.actions}: {decision.reason}"
+        else:
+            words = f"{decision.reason}: frozen"
+        if self.runs.found:
+            words += "; classes come in runs, so recent predictions serve as a prior"
+        facts = [f"adapted {self.adapted:,} of {seen:,} images"]
+        if self.reference is not None and seen:
+            facts.append(f"the latest lie {self._distance():.1f} deviations from the reference")
+        return f"{words} ({'; '.join(facts)})"
+
+    def _distance(self) -> float:
+        """From the reference's mean spectrum to the window's, in the reference's deviations."""
+        assert self.reference is not None
+        mean, variance = self.reference["spectra"].cpu().numpy()
+        gap = self.window.spectra[self.window.slots].mean(0) - mean
+        return math.sqrt((gap**2 / (variance + 1e-3)).mean())
+
+    def stream_share(self, norm: nn.Module) -> float:
+        return float(norm in self.bank.early)
+
+    @torch.no_grad()
+    def lean(self, model: nn.Module, images: Tensor) -> Tensor:
+        logits = torch.cat([model(upside_down(piece)) for piece in images.split(PIECE)])
+        return (logits * (logits.abs() < MASKED)).mean(0)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return {
+            "decision": list(self.decision),
+            "content": self.content.tolist(),
+            "offset": torch.from_numpy(self.offset),
+            **{name: getattr(self, name) for name in ("since", "adapted", "credit")},
+        }
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.decision, self.offset = Decision(*state["decision"]), state["offset"].cpu().numpy()
+        self.content = np.array(state["content"])
+        self.since, self.adapted, self.credit = state["since"], state["adapted"], state["credit"]

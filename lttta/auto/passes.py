@@ -1,0 +1,90 @@
+"""The forward passes over one batch, each made only for the images that need it, and only once."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lttta.auto.spectra import distances
+from lttta.auto.statistics import StatisticsBank
+from lttta.auto.views import mirrored, upside_down
+from lttta.auto.window import Window
+from lttta.core.parts import LearnerView
+
+# How each form is made, whose statistics it takes, and whether it adds to them. A control has its
+# image's style.
+FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
+    "image": (lambda images: images, 0, True),
+    "control": (upside_down, 0, False),
+    "view": (mirrored, 1, True),
+}
+
+
+class Passes:
+    """A pass has a network ("frozen", "early" or "late") and a form ("image", "view", "control").
+
+    Args:
+        slots: Where the window has put the images.
+        adapts: Whether the adapted network differs from the frozen one at all.
+    """
+
+    def __init__(
+        self,
+        learner: LearnerView,
+        bank: StatisticsBank,
+        window: Window,
+        images: Tensor,
+        slots: np.ndarray,
+        adapts: bool,
+    ) -> None:
+        self.learner, self.bank, self.window = learner, bank, window
+        self.images, self.slots, self.adapts = images, slots, adapts
+        self.by_likeness = False
+        self.made: dict[tuple[str, str], tuple[Tensor, np.ndarray]] = {}
+
+    def __call__(self, network: str, form: str = "image", rows: np.ndarray | None = None) -> Tensor:
+        """The logits of the images in a mask of rows, or of all."""
+        count = len(self.images)
+        key = network if self.adapts else "frozen", form
+        if key not in self.made:
+            self.made[key] = (
+                self.images.new_empty(count, self.learner.classes),
+                np.zeros(count, bool),
+            )
+        (logits, done), rows = self.made[key], np.ones(count, bool) if rows is None else rows
+        if (missing := rows & ~done).any():
+            # A model that cannot take one image looks across its batch.
+            missing |= not self.learner.network.takes_one_image
+            logits[torch.from_numpy(missing)] = self._run(*key, missing)
+            done |= missing
+        return logits[torch.from_numpy(rows)]
+
+    def _run(self, network: str, form: str, rows: np.ndarray) -> Tensor:
+        make, view, keep = FORMS[form]
+        images, slots = make(self.images[torch.from_numpy(rows)]), self.slots[rows]
+        guided: AbstractContextManager = nullcontext()
+        if network != "frozen":
+            guided = self.bank.guiding(slots, self._likeness[rows], view, network == "late", keep)
+        with guided:
+            logits = (self.learner.frozen if network == "frozen" else self.learner.network)(images)
+        if form == "image" and network != "late":
+            for kind in (network,) if self.adapts else ("frozen", "early"):
+                self.window.record(kind, slots, logits.float().cpu().numpy())
+        return logits
+
+    def mean_of_similar(self, kind: str) -> Tensor:
+        """For each image, the window's mean logits, weighted as the statistics are."""
+        return torch.from_numpy(self.window.mean(kind, self._likeness)).to(self.images)
+
+    @property
+    def _likeness(self) -> np.ndarray:
+        spectra = self.window.spectra
+        return self.bank.likeness(distances(spectra[self.slots], spectra) * self.by_likeness)
+
+    def probe(self, network: str, form: str, rows: np.ndarray) -> None:
+        """Record how the view or the control changes those images' logits."""
+        if rows.any():
+            change = self(network, "image", rows) - self(network, form, rows)
+            self.window.record(form, self.slots[rows], change.float().cpu().numpy())

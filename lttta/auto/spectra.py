@@ -1,0 +1,55 @@
+"""Images' power spectra, which show a shift more than a class, and changes in a run of them."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+BANDS = 8
+# A mean and a variance need a few images on each side of a change.
+SHORTEST_SIDE = 4
+
+
+def spectra(images: Tensor) -> np.ndarray:
+    """Each image's log power in rings of frequency."""
+    window, rings = (each.to(images) for each in _window_and_rings(*images.shape[2:]))
+    waves = torch.fft.rfft2((images - images.mean((2, 3), True)) * window, norm="ortho")
+    power = (waves.real.square() + waves.imag.square()).mean(1).flatten(1)
+    return (power @ rings + 1e-7).log().float().cpu().numpy()
+
+
+@lru_cache(4)
+def _window_and_rings(height: int, width: int) -> tuple[Tensor, Tensor]:
+    down, across = (torch.hann_window(side + 2, False)[1:-1] for side in (height, width))
+    radius = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
+    band = (radius.flatten() * 2**0.5 * BANDS).long().clamp(max=BANDS - 1)
+    return down[:, None] * across, F.normalize(F.one_hot(band, BANDS).float(), p=1, dim=0)
+
+
+def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The mean squared difference between every pair of spectra."""
+    squares = np.einsum("ij,ij->i", first, first)[:, None] + np.einsum("ij,ij->i", second, second)
+    return np.maximum(squares - 2 * np.einsum("ik,jk->ij", first, second), 0) / BANDS
+
+
+def change_point(run: np.ndarray, least_t: float) -> int:
+    """Where the spectra split best by Student's t, if it reaches `least_t`. Otherwise 0."""
+    count = len(run)
+    if count < 4 * SHORTEST_SIDE:
+        return 0
+    # Neighbouring bands' differences are free of each image's own contrast.
+    features = np.diff(run.astype(np.float64), axis=1, prepend=0)
+    features -= features.mean(0)
+    before = np.arange(SHORTEST_SIDE, count - SHORTEST_SIDE + 1)
+    between = features.cumsum(0)[before - 1] ** 2 * (count / (before * (count - before)))[:, None]
+    within = (np.square(features).sum(0) - between) / (count - 2)
+    t_squared = (between / (within + 1e-3)).max(1)
+    return int(before[t_squared.argmax()]) if t_squared.max() > least_t**2 else 0
+
+
+def serial_correlation(run: np.ndarray) -> float:
+    """How far each row resembles the one before it, from 0 to 1."""
+    centred = run - run.mean(0)
+    return max(0, float((centred[1:] * centred[:-1]).sum() / (np.square(centred).sum() + 1e-9)))

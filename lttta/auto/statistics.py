@@ -1,0 +1,173 @@
+"""Statistics for each image, from the recent images whose spectra resemble its own."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from lttta.auto import reference
+from lttta.core.network import Network
+from lttta.core.parallel import Processes, at_least_float32
+from lttta.core.statistics import Statistics, StreamNorm, is_frozen_batchnorm
+from lttta.errors import require
+
+# The image itself, and its mirrored view.
+VIEWS = 2
+
+
+class SimilarImages(Statistics):
+    """Lets `EvidenceGate` normalize each image like similar recent ones.
+
+    Any other pass uses the source's statistics.
+
+    Args:
+        early: The share of the norms, from the input on, that see a shift more than the classes.
+        width: The mean squared difference of spectra at which a weight falls to 1/e.
+        source_images: Against this many of the stream's images, the source keeps a quarter.
+    """
+
+    takes_reference = True
+
+    def __init__(self, early: float, width: float, source_images: float) -> None:
+        require("statistics.early", early, 0.01, 1)
+        require("statistics.width", width, 0.01)
+        require("statistics.source_images", source_images, 0.01)
+        self.early = early
+        self.width = width
+        self.source_images = source_images
+
+    def convert(self, norm: _BatchNorm, processes: Processes) -> StreamNorm:
+        return GuidedNorm(norm, processes, self)
+
+    def converts(self, layer: nn.Module) -> bool:
+        return super().converts(layer) or is_frozen_batchnorm(layer)
+
+    def measure(self, network: Network, images: Tensor) -> dict[str, Tensor]:
+        return reference.measure(network, images, self.early)
+
+    def match(self, network: Network, measured: Mapping[str, Tensor]) -> None:
+        reference.insert_norms(network, measured)
+
+
+class Guide(NamedTuple):
+    """What one norm needs for one pass."""
+
+    moments: Tensor  # Means and mean squares: a row for each slot, then the source's.
+    weights: Tensor  # How much each row counts for each image of the pass.
+    slots: Tensor | None  # Where the images' own moments go, unless they are not to be kept.
+
+
+class GuidedNorm(StreamNorm):
+    def __init__(self, norm: _BatchNorm, processes: Processes, settings: SimilarImages) -> None:
+        super().__init__(norm, processes)
+        self.settings = settings
+        self.guide: Guide | None = None
+
+    def normalize(self, features: Tensor) -> Tensor:
+        if self.guide is None:
+            source = self.running_mean, self.running_var
+            by_batch = self.running_mean is None
+            return F.batch_norm(features, *source, self.weight, self.bias, by_batch, 0.0, self.eps)
+        moments, weights, slots = self.guide
+        sharded, count = self.processes.sharded, len(weights)
+        if slots is not None:
+            own = _moments(at_least_float32(features))
+            moments.index_copy_(0, slots, self.processes.gather(own, count) if sharded else own)
+        weights = weights[self.processes.share(count)] if sharded else weights
+        with torch.autocast(features.device.type, enabled=False):
+            mean, square = (weights @ moments).chunk(2, 1)
+        return self.standardize(features, mean, square.addcmul(mean, mean, value=-1).relu_())
+
+
+def _moments(features: Tensor) -> Tensor:
+    """Each image's mean and mean square in each channel."""
+    if features.ndim == 4 and features.shape[2] >= 16:
+        features = features[:, :, 1::3]  # Far quicker, and still thousands of values in a window.
+    values = features.movedim(1, -1).reshape(len(features), -1, features.shape[1])
+    return torch.cat([values.sum(1), (values * values).sum(1)], 1) / values.shape[1]
+
+
+class StatisticsBank(nn.Module):
+    """The moments of the window's images and of their views, at every norm.
+
+    Attributes:
+        early: The norms that see a shift more than the classes.
+        late: The rest, if they are to follow the stream at all.
+        filled: For each view, and for the early and the late norms, the slots that hold moments.
+    """
+
+    filled: Tensor
+
+    def __init__(self, network: Network, window: int, late: bool) -> None:
+        super().__init__()
+        self.early, self.late = _early_and_late(network)
+        self.late = self.late if late else []
+        self.width = self.early[0].settings.width if self.early else math.inf
+        for index, norm in enumerate(self.early + self.late):
+            mean, variance = norm.running_mean, norm.running_var
+            moments = mean.new_zeros(VIEWS, window + 1, 2 * len(mean))
+            moments[:, -1] = torch.cat([mean, variance + mean**2])
+            self.register_buffer(f"moments_{index}", moments)
+        self.register_buffer("filled", torch.zeros(VIEWS, 2, window, dtype=torch.bool))
+
+    def clear(self, slots: np.ndarray) -> None:
+        self.filled[:, :, torch.from_numpy(slots)] = False
+
+    def likeness(self, distances: np.ndarray) -> np.ndarray:
+        """A Gaussian kernel. Its floor keeps products from becoming denormal, which is slow."""
+        return np.exp(-np.minimum(distances / self.width, 20))
+
+    @contextmanager
+    def guiding(
+        self, slots: np.ndarray, likeness: np.ndarray, view: int, late: bool, keep: bool
+    ) -> Iterator[None]:
+        """For one pass over the images in those slots.
+
+        Args:
+            likeness: Of each of these images to those in all the slots.
+            view: Whose statistics to use.
+            late: Whether the late norms follow the stream too.
+            keep: Whether the images' own moments are added first.
+        """
+        groups = [self.early, self.late] if late else [self.early]
+        own = torch.from_numpy(slots).to(self.filled.device) if keep else None
+        if own is not None:
+            self.filled[view, : len(groups), own] = True
+        filled, buffers = self.filled[view].cpu().numpy(), self.buffers()
+        for depth, norms in enumerate(filter(None, groups)):
+            weights = _weights(likeness * filled[depth], norms[0].settings.source_images)
+            weights = weights.to(norms[0].running_mean)
+            for norm in norms:
+                norm.guide = Guide(next(buffers)[view], weights, own)
+        try:
+            yield
+        finally:
+            for norm in self.early + self.late:
+                norm.guide = None
+
+
+def _weights(likeness: np.ndarray, source_images: float) -> Tensor:
+    """Shares for the slots, and in a last column for the source."""
+    total = likeness.sum(1, keepdims=True) + 1e-12
+    effective = total**2 / (np.square(likeness).sum(1, keepdims=True) + 1e-20)
+    # Squared, since a little of the source's variance would swamp that of very faint images.
+    source = (source_images / (source_images + effective)) ** 2
+    return torch.from_numpy(np.hstack([likeness / total * (1 - source), source]))
+
+
+def _early_and_late(network: Network) -> tuple[list[GuidedNorm], list[GuidedNorm]]:
+    """The norms that have statistics of their own and see one row an image, as they run."""
+    layers = dict(network.model.named_modules())
+    ran = (layers.get(name) for name, shape in network.shapes.items() if shape[:1] == (2,))
+    norms = [each for each in ran if isinstance(each, GuidedNorm) and each.running_mean is not None]
+    count = math.ceil(norms[0].settings.early * len(norms)) if norms else 0
+    if norms:
+        return norms[:count], norms[count:]
+    early, late = reference.inserted(network)
+    return cast(list[GuidedNorm], early), cast(list[GuidedNorm], late)

@@ -1,0 +1,75 @@
+"""What is known of the latest images, since the stream last changed."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from lttta.auto.spectra import BANDS
+
+# Logits under the source's and the stream's early statistics, then an image's less its view's and
+# less its control's.
+KINDS = ("frozen", "early", "view", "control")
+# A class that the model masks out with a logit beyond this would rule every mean.
+MASKED = 1e3
+
+
+class Window(nn.Module):
+    """Image number i has the slot i modulo the size. It stays on the host, and holds no pixels."""
+
+    def __init__(self, size: int, classes: int) -> None:
+        super().__init__()
+        self.size, self.start, self.end = size, 0, 0
+        self.spectra = np.zeros((size, BANDS), np.float32)
+        self.logits = np.zeros((len(KINDS), size, classes), np.float32)
+        self.known = np.zeros((len(KINDS), size), bool)
+
+    @property
+    def slots(self) -> np.ndarray:
+        """Those in use, from the oldest image to the latest."""
+        return np.arange(self.start, self.end) % self.size
+
+    def admit(self, spectra: np.ndarray) -> np.ndarray:
+        """Take in new images, and return their slots."""
+        slots = np.arange(self.end, self.end + len(spectra)) % self.size
+        self.end += len(spectra)
+        self.start = max(self.start, self.end - self.size)
+        self.spectra[slots], self.known[:, slots] = spectra, False
+        return slots
+
+    def forget(self, count: int) -> np.ndarray:
+        """Drop the oldest images, and return their slots."""
+        slots = self.slots[:count]
+        self.start += count
+        self.known[:, slots] = False
+        return slots
+
+    def record(self, kind: str, slots: np.ndarray, logits: np.ndarray) -> None:
+        logits = np.where(np.abs(logits) < MASKED, logits, 0)
+        self.logits[KINDS.index(kind), slots] = logits - logits.mean(1, keepdims=True)
+        self.known[KINDS.index(kind), slots] = True
+
+    def of(self, *kinds: str) -> list[np.ndarray]:
+        """The logits of each kind, in order, for the images that have all of them."""
+        rows = [KINDS.index(kind) for kind in kinds]
+        slots = self.slots[self.known[rows].all(0)[self.slots]]
+        return [self.logits[row, slots] for row in rows]
+
+    def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:
+        """A weighted mean of the known logits, for each row of weights over the slots."""
+        weights = weights * self.known[KINDS.index(kind)]
+        # Through torch, since NumPy's own threads would compete with its pool.
+        sums = torch.from_numpy(weights) @ torch.from_numpy(self.logits[KINDS.index(kind)])
+        return sums.numpy() / weights.sum(1, keepdims=True)
+
+    def get_extra_state(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name) for name in ("spectra", "logits", "known")}
+        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        return {"start": self.start, "end": self.end, **tensors}
+
+    def set_extra_state(self, state: dict[str, Any]) -> None:
+        self.start, self.end = state["start"], state["end"]
+        self.spectra, self.logits, self.known = (
+            state[name].cpu().numpy().copy() for name in ("spectra", "logits", "known")
+        )
