@@ -7,7 +7,7 @@ model:
     class_path: lttta.auto.SimilarImages
     init_args:
       early: 0.4  # This share of the norms, from the input on, counts as early.
-      width: 1.2  # An image's weight falls to 1/e at this mean squared difference of spectra.
+      width: 2.0  # An image's weight falls to 1/e at this mean squared difference of spectra.
       source_images: 4.0  # Against this many images, the source's statistics keep a quarter.
   objective:
     class_path: lttta.auto.EvidenceGate
@@ -17,12 +17,13 @@ model:
       probe_every: 8  # One image in this many is probed.
       thresholds:
         fewest_images: 12  # No decision rests on fewer unrelated, probed images.
-        least_change: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.
+        mild_shift: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.
+        clear_shift: 0.55  # Below it, a shift gets only the early statistics, in an even blend.
         most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
         least_recovery: 0.72  # Below it, adapting takes out what the images really share.
         least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
         least_survival: 0.99  # A lean is a shift's if this much of it remains upside down.
         most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.
-        most_view_noise: 0.85  # Beyond it, a mirror changes the class, and is not averaged in.
+        most_view_noise: 0.8  # Beyond it, a mirror changes the class, and is not averaged in.
         hysteresis: 1.15  # While adapting, thresholds ease by this factor, against flicker.
         least_frozen_share: 0.3  # The frozen model's least share, once its lean is taken out.

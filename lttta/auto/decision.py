@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from lttta.auto.evidence import Evidence
+from lttta.auto.evidence import TINY, Evidence
 from lttta.errors import require
 
 
@@ -23,6 +23,7 @@ class Decision(NamedTuple):
         early: Whether the early norms use the stream's statistics.
         late: Whether the late norms do too.
         centred: Whether the shift's lean is taken out of the logits.
+        balanced: Whether the stream seems to hold many classes.
         mirrored: Whether the view may be averaged in.
         by_likeness: Whether similar images count for more in the statistics.
         frozen_share: The frozen model's share of the logits.
@@ -49,6 +50,10 @@ class Decision(NamedTuple):
 
 
 UNDECIDED = Decision("too few unrelated images to tell")
+NO_SHIFT = Decision("no shift found")
+FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")
+LEANS = "the predictions lean the same way when the images are upside down"
+CHANGES = "they differ enough from the source's to change the predictions"
 
 
 @dataclass
@@ -56,7 +61,8 @@ class Thresholds:
     """What counts as evidence. The preset says what each number does."""
 
     fewest_images: int
-    least_change: float
+    mild_shift: float
+    clear_shift: float
     most_concentration: float
     least_recovery: float
     least_content: float
@@ -73,48 +79,60 @@ class Thresholds:
 
     def decide(self, found: Evidence | None, before: Decision, can: Means, runs: bool) -> Decision:
         """`runs` says whether the predictions come in runs of a class."""
-        if found is None or found.images < self.fewest_images:
+        if found is None or not self._suffices(found, before):
             # One shift often follows another, and the early norms alone do little harm.
             interim = before._replace(late=False, centred=False, reason="awaiting new evidence")
             return interim if before.early else UNDECIDED
-        slack = self.hysteresis if before.adapting else 1
+        ease = self.hysteresis if before.adapting else 1
         objects = found.content > self.least_content
-        # Under a mild shift, the stream's statistics help only in a blend with the frozen model.
-        least_change = self.least_change / (1 if can.blend else 1 - self.least_frozen_share)
-        changed = found.change > least_change / slack
-        leaning = found.lean > self.least_change / slack
-        crowded = found.frozen_concentration > self.most_concentration
-
+        leaning = found.lean > self.mild_shift / ease
+        # A mild shift looks much like an unusual mix of classes, and gets only an even blend.
+        clear = max(found.lean, found.change / (1 if found.covers else 2)) > self.clear_shift / ease
+        blends = can.blend and (found.covers or leaning)
+        changed = found.change > self.mild_shift / ease and (clear or blends)
         # A small lean has no direction to speak of, and so no survival.
-        survival = found.survival + found.survival_error * before.adapting
-        recovery = found.restored * (min(survival, self.hysteresis) if leaning else 1)
-        recovered = recovery > self.least_recovery / slack
-        spread = found.early_concentration < self.most_concentration * (1 + before.balanced)
-        balanced = recovered and spread
-        survives = leaning and found.survival + found.survival_error > self.least_survival
-        surely = before.centred or found.survival - found.survival_error > self.least_survival
-        artefact = survives and surely and objects and crowded and found.lean < self.most_lean
-        harmless = found.early_concentration < found.frozen_concentration + self.most_concentration
+        survival = found.survival + found.survival_error * before.adapting if leaning else 1
+        recovered = found.restored * min(survival, self.hysteresis) > self.least_recovery / ease
 
-        early = can.early and (
-            (changed and (balanced or objects and recovered) or artefact)
-            and harmless
-            or (changed and objects and runs)
-        )
-        late = can.late and early and balanced and not (runs or found.in_runs)
-        centred = (artefact or survives and balanced) and not late
+        balanced = recovered and self._spread_out(found, before)
+        artefact = leaning and objects and self._lean_is_the_shifts(found, before)
+        harmless = found.early_concentration < found.frozen_concentration + self.most_concentration
+        goes_on = objects and (runs or before.early and recovered)
+        early = can.early and (harmless or runs) and (artefact or changed and (balanced or goes_on))
+        late = can.late and early and balanced and clear and not (runs or found.in_runs)
+        survives = leaning and found.survival + found.survival_error > self.least_survival
+        centred = not late and survives and (artefact or balanced and clear)
         if not (early or centred):
-            few = crowded and not balanced
-            return Decision("the stream may hold only a few classes" if few else "no shift found")
+            return FEW_CLASSES if self._crowded(found) and not balanced else NO_SHIFT
+        share = max(self.least_frozen_share * (late or centred), found.agreement / 2)
         return Decision(
-            "the predictions lean the same way upside down"
-            if centred
-            else "those statistics change the predictions",
+            LEANS if centred else CHANGES,
             early,
             late,
             centred,
             balanced,
             mirrored=found.view_noise < self.most_view_noise,
             by_likeness=objects,
-            frozen_share=max(self.least_frozen_share * (late or centred), found.agreement / 2),
+            frozen_share=share if clear else 0.5,
         )
+
+    def _crowded(self, found: Evidence) -> bool:
+        return found.frozen_concentration > self.most_concentration
+
+    def _suffices(self, found: Evidence, before: Decision) -> bool:
+        """To leave a frozen model that sees few classes is the riskiest step, and needs more."""
+        risky = self._crowded(found) and not before.adapting
+        return found.images >= self.fewest_images * (1 + risky)
+
+    def _spread_out(self, found: Evidence, before: Decision) -> bool:
+        if before.balanced:
+            return found.early_concentration < 2 * self.most_concentration
+        # A few images' concentration is uncertain by about this much.
+        doubt = self._crowded(found) * 0.75 / found.images
+        return found.early_concentration + doubt < self.most_concentration
+
+    def _lean_is_the_shifts(self, found: Evidence, before: Decision) -> bool:
+        # The less content the control takes out, the less its survival says.
+        errors = -1 if before.centred else max(1, 1 / max(found.content - 1, TINY))
+        surely = found.survival - errors * found.survival_error > self.least_survival
+        return surely and self._crowded(found) and found.lean < self.most_lean

@@ -26,6 +26,7 @@ class Evidence(NamedTuple):
         restored: The spread under those statistics, against the whole size of the frozen logits.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
+        covers: Whether the images outnumber the classes. If not, missing ones would not show.
         in_runs: Whether neighbouring images get similar logits.
         offsets: The lean that the shift makes, under the early and the source's statistics.
     """
@@ -41,6 +42,7 @@ class Evidence(NamedTuple):
     restored: float
     frozen_concentration: float
     early_concentration: float
+    covers: bool
     in_runs: bool
     offsets: np.ndarray
 
@@ -72,6 +74,7 @@ def weigh(window: Window) -> Evidence | None:
         restored=_spread(after) / whole,
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
+        covers=len(early) >= early.shape[1],
         in_runs=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
         offsets=np.stack([early.mean(0), lean]) - controls.mean(0),
     )

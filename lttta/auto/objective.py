@@ -18,7 +18,6 @@ from lttta.auto.window import MASKED, Window
 from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
 
-PROBES = 3
 PIECE = 32
 
 
@@ -105,11 +104,12 @@ class EvidenceGate(Objective):
         if not decision.adapting:
             first &= first.cumsum() <= self.credit
             self.credit -= int(first.sum())
-        # In turn, so that no frame takes more than one.
-        phases = [self.steady * probe * self.probe_every // PROBES for probe in range(PROBES)]
-        # Without the late statistics, probes are mostly passes that the prediction needs anyway.
-        cheap = decision.adapting and not (decision.late or self.steady)
-        every = 2 if cheap else self.probe_every
+        every, phases = self.probe_every, [0, 0, 0]
+        if self.steady:  # In turn. With no statistics to try, the other two come more often.
+            every = every if self.can.early else max(2, every * 2 // 3)
+            phases = [every // 4, 0, every // 2]
+        elif decision.adapting and not decision.late:  # The prediction makes most of their passes.
+            every = 2
         pairs, views, controls = (first | (numbers % every == phase) for phase in phases)
         passes.by_likeness = decision.by_likeness
         passes(self._network)  # First, so that the probes' statistics rest on the whole batch.
@@ -155,7 +155,8 @@ class EvidenceGate(Objective):
     def status(self) -> str:
         decision, seen = self.decision, self.window.end
         if decision.adapting:
-            words = f"adapting since image {self.since + 1:,} with {decision.actions}: {decision.reason}"
+            words = f"adapting since image {self.since + 1:,}, with {decision.actions}: "
+            words += decision.reason
         else:
             words = f"{decision.reason}: frozen"
         if self.runs.found:

@@ -75,8 +75,10 @@ class Passes:
         return logits
 
     def mean_of_similar(self, kind: str) -> Tensor:
-        """For each image, the window's mean logits, weighted as the statistics are."""
-        return torch.from_numpy(self.window.mean(kind, self._likeness)).to(self.images)
+        """For each image, the other images' mean logits, weighted as the statistics are."""
+        others = self._likeness
+        others[np.arange(len(others)), self.slots] = 0
+        return torch.from_numpy(self.window.mean(kind, others)).to(self.images)
 
     @property
     def _likeness(self) -> np.ndarray:

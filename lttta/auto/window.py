@@ -57,11 +57,14 @@ class Window(nn.Module):
         return [self.logits[row, slots] for row in rows]
 
     def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:
-        """A weighted mean of the known logits, for each row of weights over the slots."""
+        """A weighted mean of the known logits, for each row of weights over the slots.
+
+        It shrinks to zero where the weights add up to little more than one image.
+        """
         weights = weights * self.known[KINDS.index(kind)]
         # Through torch, since NumPy's own threads would compete with its pool.
         sums = torch.from_numpy(weights) @ torch.from_numpy(self.logits[KINDS.index(kind)])
-        return sums.numpy() / weights.sum(1, keepdims=True)
+        return sums.numpy() / (weights.sum(1, keepdims=True) + 1)
 
     def get_extra_state(self) -> dict[str, Any]:
         arrays = {name: getattr(self, name) for name in ("spectra", "logits", "known")}
