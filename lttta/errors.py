@@ -67,7 +67,7 @@ def require(setting: str, value: float, low: float, high: float = float("inf")) 
 def without_noise(parser_error: Exception) -> str:
     """A parser's message, less its account of why an optional value is not null."""
     noise = ("Union subtypes", "Subtypes:", "Errors:", "NoneType", "Given value", "Problem with")
-    lines = (line.strip(" -") for line in str(parser_error).splitlines())
+    lines = (line.strip().removeprefix("- ") for line in str(parser_error).splitlines())
     kept = " ".join(line for line in lines if not any(words in line for words in noise))
     kept = re.sub(r"Type typing\.Callable.*callable class: | Got value: Namespace.*", "", kept)
     return worded(kept, re.sub(r"(--|(?<=['\"]))model\.", "", kept))

@@ -121,7 +121,9 @@ class Trial:
         for label, part in streams.dominated(clean, choices):
             yield from run("dominated", [part], common=label)
         for domain in (self.clean, *self.data_set.get("few_classes_in", self.shifts)):
-            for name, part in streams.few_classes(self.read(domain, POOL), choices, domain == self.clean):
+            for name, part in streams.few_classes(
+                self.read(domain, POOL), choices, domain == self.clean
+            ):
                 yield from run(name, [part])
         if self.model.get("stills") or self.model.get("single"):
             right = self.frozen_logits(clean.images[:200] / 255).argmax(1) == clean.labels[:200]

@@ -88,8 +88,8 @@ class Thresholds:
         leaning = found.lean > self.mild_shift / ease
         # A mild shift looks much like an unusual mix of classes, and gets only an even blend.
         clear = max(found.lean, found.change / (1 if found.covers else 2)) > self.clear_shift / ease
-        blends = can.blend and (found.covers or leaning)
-        changed = found.change > self.mild_shift / ease and (clear or blends)
+        least_change = self.mild_shift if found.covers else self.clear_shift
+        changed = found.change > least_change / ease and (clear or can.blend and found.covers)
         # A small lean has no direction to speak of, and so no survival.
         survival = found.survival + found.survival_error * before.adapting if leaning else 1
         recovered = found.restored * min(survival, self.hysteresis) > self.least_recovery / ease

@@ -19,6 +19,7 @@ from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
 
 PIECE = 32
+LOGGED = ("lean", "survival", "content", "change", "restored", "early_concentration")
 
 
 class EvidenceGate(Objective):
@@ -66,12 +67,18 @@ class EvidenceGate(Objective):
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
         # Spare probes, which keep a stream of many changes from costing more than a steady one.
-        self.credit = float(self.probe_first)
+        self.credit = 2.0 * self.probe_first
 
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         with torch.no_grad():
             pieces = images.tensor_split(-(-len(images) // self.size))
             logits = torch.cat([self._follow(learner, piece, spectra(piece)) for piece in pieces])
+        decision = self.decision
+        flags = {"adapting": decision.adapting, "late_statistics": decision.late}
+        flags |= {"centred": decision.centred, "class_runs": self.runs.found}
+        learner.signals.update({name: float(flag) for name, flag in flags.items()})
+        if self.reference is not None and len(self.window.slots):
+            learner.signals["reference_distance"] = self._distance()
         return Outcome(logits)
 
     def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Tensor:
@@ -80,26 +87,30 @@ class EvidenceGate(Objective):
         change = change_point(np.concatenate([past, powers]), self.change_t)
         if (inside := change - len(past)) > 1:
             before = self._follow(learner, images[:inside], powers[:inside])
-            self.bank.clear(self.window.forget(len(self.window.slots)))
+            self._forget(len(self.window.slots))
             return torch.cat([before, self._follow(learner, images[inside:], powers[inside:])])
-        self.bank.clear(self.window.forget(min(change, len(past))))
+        self._forget(min(change, len(past)))
         slots = self.window.admit(powers)
         self.bank.clear(slots)
         passes = Passes(learner, self.bank, self.window, images, slots, self.can.early)
         if self._probe(passes):
             self._decide(learner, len(images))
         logits = self._predict(passes)
-        if not logits.isfinite().all():  # Such a batch must not stay in any memory.
-            learner.reset()
+        if not logits.amax(1).isfinite().all():  # Such a batch must not stay in any memory.
+            self._forget(len(self.window.slots))
+            self.bank.wipe()
             return passes("frozen")
         self.adapted += len(images) * self.decision.adapting
         return self.runs(logits, powers) if self.class_runs else logits
+
+    def _forget(self, count: int) -> None:
+        self.bank.clear(self.window.forget(count))
 
     def _probe(self, passes: Passes) -> bool:
         """Make the passes that the evidence needs. Returns whether there were any."""
         decision, window = self.decision, self.window
         numbers = np.arange(window.end - len(passes.images), window.end)
-        self.credit = min(self.probe_first, self.credit + len(numbers) / self.probe_every / 2)
+        self.credit = min(2 * self.probe_first, self.credit + len(numbers) / self.probe_every / 2)
         first = numbers < window.start + self.probe_first
         if not decision.adapting:
             first &= first.cumsum() <= self.credit
@@ -132,6 +143,7 @@ class EvidenceGate(Objective):
         if self.decision.adapting != before.adapting:
             self.since = self.window.end - count
         if found is not None:
+            learner.signals.update({name: getattr(found, name) for name in LOGGED})
             share = self.decision.frozen_share * (self.decision.early and not self.steady)
             self.offset = (1 - share) * found.offsets[0] + share * found.offsets[1]
 
@@ -145,7 +157,9 @@ class EvidenceGate(Objective):
             frozen = passes("frozen")
             if decision.late:  # The late statistics take the lean out of the other logits.
                 frozen = frozen - passes.mean_of_similar("frozen")
-            logits = logits.lerp(frozen, decision.frozen_share)
+            logits = logits * (1 - decision.frozen_share) + frozen * max(
+                decision.frozen_share, 1e-6
+            )
         return logits - torch.from_numpy(self.offset).to(logits) if decision.centred else logits
 
     @property
@@ -162,7 +176,7 @@ class EvidenceGate(Objective):
         if self.runs.found:
             words += "; classes come in runs, so recent predictions serve as a prior"
         facts = [f"adapted {self.adapted:,} of {seen:,} images"]
-        if self.reference is not None and seen:
+        if self.reference is not None and len(self.window.slots):
             facts.append(f"the latest lie {self._distance():.1f} deviations from the reference")
         return f"{words} ({'; '.join(facts)})"
 

@@ -119,6 +119,11 @@ class StatisticsBank(nn.Module):
     def clear(self, slots: np.ndarray) -> None:
         self.filled[:, :, torch.from_numpy(slots)] = False
 
+    def wipe(self) -> None:
+        """A weight of zero does not hide a NaN."""
+        for buffer in self.buffers():
+            buffer.copy_(buffer.nan_to_num(0, 0, 0))
+
     def likeness(self, distances: np.ndarray) -> np.ndarray:
         """A Gaussian kernel. Its floor keeps products from becoming denormal, which is slow."""
         return np.exp(-np.minimum(distances / self.width, 20))

@@ -20,6 +20,8 @@ class Window(nn.Module):
 
     def __init__(self, size: int, classes: int) -> None:
         super().__init__()
+        # Its shape tells a saved state of another size apart.
+        self.register_buffer("layout", torch.empty(size, 0))
         self.size, self.start, self.end = size, 0, 0
         self.spectra = np.zeros((size, BANDS), np.float32)
         self.logits = np.zeros((len(KINDS), size, classes), np.float32)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from lttta.core.learner import Learner
 from lttta.export.freezing import Served, follows_the_stream, freeze
 from lttta.export.sample import Sample
+from lttta.norms import StreamNorm
 
 FROZEN = "the frozen model"
 
@@ -44,7 +45,8 @@ def candidates(learner: Learner, sample: Sample | None) -> list[Candidate]:
         Candidate(name, role, any(shares.values()), *freeze(network, images, shares))
         for name, shares in options.items()
     ]
-    if not (norms or learner.weights.moved() or network.changed):
+    converted = any(isinstance(layer, StreamNorm) for layer in network.modules())
+    if not (converted or learner.weights.moved() or network.changed):
         offered = []  # That is the frozen model again.
     centred = []
     for each in [*offered, frozen] if objective is not None else ():

@@ -17,7 +17,7 @@ from lttta.core.source import same_logits
 from lttta.errors import InputError
 from lttta.files import atomic
 from lttta.runs.layout import STATE
-from lttta.runs.migrations.states import from_format_2
+from lttta.runs.migrations.states import fresh_memory, from_format_2
 
 FORMAT = 3
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
@@ -49,8 +49,8 @@ def brought(state: Mapping[str, Any], method: Method, weights_hash: str) -> tupl
 def restore(learner: Learner, state: Mapping[str, Any]) -> None:
     """Load a state, or refuse it and leave the learner as it was."""
     saved = state["learner"]
-    if saved["memory"] is None:  # A migration had none to carry over.
-        saved = {**saved, "memory": learner.first_memory}
+    if saved["memory"] is None:
+        saved = {**saved, "memory": fresh_memory(learner.first_memory, state.get("images", 0))}
     theirs = {**state["identity"], "settings": _layout(saved["memory"])}
     for key, own in {**_identity(learner), "settings": _layout(learner.first_memory)}.items():
         if theirs[key] != own:

@@ -276,7 +276,8 @@ assert not {"torch", "matplotlib"} & set(sys.modules)
 
 
 def test_a_part_of_auto_is_found_by_its_name_alone():
-    code = "from lttta.methods import building; building.build({'statistics': 'Lookalikes'})"
+    code = "from lttta.methods import building; building.build({'statistics': %s})"
+    code %= {"class_path": "SimilarImages", "init_args": dict(early=1, width=1, source_images=1)}
     subprocess.run([sys.executable, "-c", code], check=True, cwd=MODELS.parents[1])
 
 

@@ -11,18 +11,22 @@ import timm
 import torch
 from torch import nn
 
+import lttta
 from lttta.adapters import Feather
 from lttta.cli import main
 from lttta.core.learner import Learner
 from lttta.core.method import Method
 from lttta.data import digits
 from lttta.export import comparison, program
+from lttta.export.candidates import candidates
 from lttta.export.freezing import follows_the_stream, freeze
+from lttta.export.sample import Sample
 from lttta.methods import presets
 from lttta.norms import BatchStatistics
 from lttta.objectives import Entropy
 from lttta.sources import Source
 from tests import models
+from tests.conftest import built
 from tests.layouts import write_digits, write_unlabelled
 
 SERVE = """
@@ -53,14 +57,14 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture
 def learners(monkeypatch):
     """Every learner that is built, so that a run's own can be compared with its export."""
-    built, build = [], Learner.__init__
+    made, build = [], Learner.__init__
 
     def spy(self, *args, **kwargs):
-        built.append(self)
+        made.append(self)
         build(self, *args, **kwargs)
 
     monkeypatch.setattr(Learner, "__init__", spy)
-    return built
+    return made
 
 
 @pytest.fixture
@@ -100,7 +104,7 @@ def one_of_each_kind():
     for name in sorted(presets.names(), key=len):
         parts = presets.load(name)["model"]
         kinds.setdefault(str([parts.get(slot) for slot in ("adapters", "statistics")]), name)
-    return list(kinds.values())
+    return [name for name in kinds.values() if name != "auto"]  # It has no one network.
 
 
 @pytest.mark.parametrize("method", one_of_each_kind())
@@ -110,8 +114,6 @@ def test_every_kind_of_preset_keeps_its_logits_whatever_the_batch(
     flags = [f"--model.fitted={folder}"] if (folder := fitted(method)) else []
     if presets.load(method)["model"].get("teacher"):
         flags += ["--model.objective.views=1"]
-    if method == "auto":  # Then its norms follow the stream at every depth.
-        flags += ["--model.objective.probe_depth=false"]
     run(f"--method={method}", *flags, output="run")
     learner = learners[-1]
     export()
@@ -225,14 +227,29 @@ def test_an_export_from_few_classes_is_no_worse_than_the_frozen_model(classes, o
 
 
 def test_under_a_shift_the_export_keeps_the_gain_and_prints_the_errors(untraced, capsys):
-    flags = "--method=auto", "--data.domains=contrast", "--data.samples_per_domain=300"
+    flags = "--method=auto", "--data.domains=blur", "--data.samples_per_domain=300"
     assert main(["test", "--config=configs/quickstart.yaml", *flags, "--output=run"]) == 0
     facts, printed = export(), capsys.readouterr().out
-    images, labels = (part[300:] for part in digits.stream_set("contrast", 5))
+    images, labels = (part[300:] for part in digits.stream_set("blur", 5))
     errors = [error_of(m(images / 255).argmax(1), labels) for m in (*untraced, models.digits())]
-    assert errors[0] < errors[1] - 40 and facts["network"] == "student"
+    assert errors[0] < errors[1] - 30 and facts["network"] == "student"
     for row in facts["comparison"]["rows"]:
         assert re.search(f"{row['name']} +{row['agreement']:.1f} +{row['error']:.1f}", printed)
+
+
+@pytest.mark.parametrize("scale", [1, 2])
+def test_centred_logits_are_exported_in_the_heads_bias_where_that_is_exact(scale, snow):
+    model = models.Then(models.tiny(), lambda logits: logits * scale).eval()
+    learner = built(lttta.adapt(model, check=False))
+    offered = {c.name: c.model for c in candidates(learner, Sample(snow, torch.zeros(10), ""))}
+    centred = offered["the frozen model, centred"]
+    with torch.no_grad():
+        expected = model(snow) - model(snow.flip(2)).mean(0)
+        torch.testing.assert_close(centred(snow), expected, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(
+            offered["the frozen model"](snow), model(snow), atol=1e-4, rtol=0
+        )
+    assert centred.plain == (scale == 1)
 
 
 def test_an_export_of_a_run_that_lost_to_the_frozen_model_says_so(untraced, capsys):

@@ -20,6 +20,7 @@ from lttta.core.learner import Learner
 from lttta.core.network import Network
 from lttta.methods import presets
 from lttta.runs import state
+from tests.auto.streams import EAGER
 from tests.conftest import built, read_results
 from tests.models import squeezing, squeezing_inside, tiny
 
@@ -34,8 +35,8 @@ def overrides(method):
         changes = {"objective.views": 4, "objective.gate": 0.99, "teacher.decay": 0.9}
     elif objective == "BalancedReplay":
         changes = {"objective.capacity": 6}
-    elif objective == "lttta.auto.Refereed":
-        changes = {"objective.learn_every": 6, "objective.learn_from": 5}
+    elif objective == "lttta.auto.EvidenceGate":
+        changes = EAGER
     if model.get("reset", {}).get("class_path") == "PeriodicReset":
         changes["reset.every"] = 4
     return changes
@@ -46,8 +47,8 @@ def flags(method, fitted):
     return [f"--method={method}", *(f"--model.{key}={value}" for key, value in settings.items())]
 
 
-def adapt(method, fitted, model=None, more=None, **options):
-    options |= {"fitted": fitted(method), "overrides": overrides(method) | (more or {})}
+def adapt(method, fitted, model=None, **options):
+    options |= {"fitted": fitted(method), "overrides": overrides(method)}
     return lttta.adapt(model or tiny(), method, benchmark="cifar10c", **options)
 
 
@@ -95,8 +96,7 @@ def test_results_state_the_cost_and_the_use_of_source_data(method, unbroken):
 def test_only_what_is_declared_moves(method, fitted, cifar):
     model = tiny()
     original = copy.deepcopy(model.state_dict())
-    eager = {"objective.probe_depth": False} if "objective.learn_every" in overrides(method) else {}
-    adapted = adapt(method, fitted, model, eager)
+    adapted = adapt(method, fitted, model)
     learner = built(adapted)
     before = {name: value.clone() for name, value in learner.network.model.named_parameters()}
     moved = set()
@@ -118,14 +118,13 @@ def test_only_what_is_declared_moves(method, fitted, cifar):
 
 
 def test_a_reset_and_a_saved_state_are_complete(method, fitted, cifar):
-    exact = {"objective.keep_images": True} if "objective.learn_every" in overrides(method) else {}
-    stream, adapted = [images for images, _ in batches(cifar)], adapt(method, fitted, more=exact)
+    stream, adapted = [images for images, _ in batches(cifar)], adapt(method, fitted)
     first = [adapted(images) for images in stream[:3]]
     saved = adapted.state_dict()
     rest = [adapted(images) for images in stream[3:]]
     adapted.reset()
     torch.testing.assert_close([adapted(images) for images in stream[:3]], first, rtol=0, atol=0)
-    loaded = adapt(method, fitted, more=exact)
+    loaded = adapt(method, fitted)
     loaded.load_state_dict(saved)
     torch.testing.assert_close([loaded(images) for images in stream[3:]], rest, rtol=0, atol=0)
 

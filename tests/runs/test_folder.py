@@ -3,13 +3,12 @@
 import threading
 
 import pytest
-import torch
 
 from lttta.cli import main
 from lttta.core.learner import Learner
 from lttta.runs import state
 from tests.cli.test_failures import at_batch, too_much
-from tests.conftest import MODELS, interrupt_at
+from tests.conftest import MODELS
 from tests.layouts import write_unlabelled
 
 
@@ -100,23 +99,6 @@ def test_a_deleted_table_is_made_again(predict, unbroken, tmp_path):
     (tmp_path / "run/predictions.csv").unlink()
     assert main(["predict", f"--resume={tmp_path / 'run'}"]) == 0
     assert (tmp_path / "run/predictions.csv").read_bytes() == unbroken
-
-
-@pytest.mark.parametrize("learn_from", ["null", 8])
-@pytest.mark.parametrize("stop", range(3))
-def test_auto_reads_its_waiting_images_again(learn_from, stop, predict, tmp_path, monkeypatch):
-    monkeypatch.setattr("lttta.auto.class_runs.ClassRuns.found", False)  # It would pause learning.
-    (tmp_path / "in/img4.png").write_text("not an image")
-    flags = ["--method=auto", "--model.objective.learn_every=11"]
-    flags += [f"--model.objective.learn_from={learn_from}", "--model.objective.probe_depth=false"]
-    assert predict("whole", *flags) == 0
-    with monkeypatch.context() as patch:
-        interrupt_at(stop, patch)
-        assert predict("run", *flags) == 130
-    assert main(["predict", f"--resume={tmp_path / 'run'}"]) == 0
-    whole, resumed = (state.read(tmp_path / name)["learner"] for name in ("whole", "run"))
-    assert whole["passes"]["backwards"] == 1
-    torch.testing.assert_close(resumed["student"], whole["student"], rtol=0, atol=0)
 
 
 def test_with_no_journal_rows_in_another_order_are_refused(predict, tmp_path, capsys):

@@ -5,13 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import timm
 import torch
 
 import lttta
 from lttta.cli import main
 from lttta.data import digits
 from lttta.errors import InputError
+from lttta.methods import building
 from lttta.runs import results, state
+from lttta.runs.migrations.configs import with_current_parts
 from tests.conftest import MODELS, read_results
 from tests.models import reference
 
@@ -34,32 +37,71 @@ def test_a_stopped_run_resumes_exports_and_reports(method, tmp_path):
 
 
 def test_a_new_run_of_the_default_starts_from_an_old_one(tmp_path):
-    old = STORED / "auto"
+    old = STORED.with_name("0.3.0") / "auto"
     flags = [f"--config={old / 'config.yaml'}", "--method=auto", f"--state={old}"]
     assert main(["test", *flags, f"--output={tmp_path}"]) == 0
     assert read_results(tmp_path)["parameters"]["added"]
     assert state.read(tmp_path)["learner"]["steps"] == 3 + 4
+    torch.testing.assert_close(state.read(tmp_path)["learned"], learned_in(old / "state.pt"))
 
 
-@pytest.mark.parametrize("file", ["auto/state.pt", "auto_learning.pt"])
-def test_the_default_takes_all_of_an_old_state(file):
-    stored, learning = state.read(STORED / file), file == "auto_learning.pt"
-    model = reference().float() if learning else reference()
-    options = {"precision": "32-true", "overrides": {"objective.keep_images": True}}
-    adapted = lttta.adapt(model, benchmark="imagenetc" if learning else None, **options)
-    adapted.load_state_dict(stored)
-    old, new = stored["learner"], adapted.state_dict()["learner"]
-    assert all(torch.equal(new["student"][name], value) for name, value in old["student"].items())
-    before, after = old["memory"]["objective"], new["memory"]["objective"]
-    assert torch.equal(after["album.moments"][0], before["album.moments"][0])
-    assert torch.equal(after["judge.doubts"], before["doubts"])
-    assert torch.equal(after["runs.classes"], before["runs.classes"])
-    assert len(after["learning._extra_state"]["waiting"]) == 4 * learning
-    if learning:
-        momentum = adapted._learner.weights.split(new["optimizer"][0]["momentum_buffer"])
-        kept = torch.cat([momentum[name] for name in old["student"]])
-        assert kept.any() and torch.equal(kept, old["optimizer"][0]["momentum_buffer"])
-    assert adapted(IMAGES).isfinite().all()
+def learned_in(file):
+    return torch.load(file, weights_only=True)["learner"]["student"]
+
+
+@pytest.mark.parametrize("method", ["auto", "auto_fast"])
+@pytest.mark.parametrize(
+    "file", ["0.1.0/auto_learning.pt", "0.2.0/auto/state.pt", "0.3.0/auto/state.pt"]
+)
+def test_what_an_old_auto_learned_is_loaded_and_used(file, method):
+    file, model = STORED.parent / file, reference().float() if "0.1.0" in file else reference()
+    adapted, fresh = (lttta.adapt(model, method, precision="32-true") for _ in range(2))
+    adapted(IMAGES)
+    adapted.load_state_dict(torch.load(file, weights_only=True))
+    adapted.load_state_dict(adapted.state_dict())
+    learner, learned = adapted._learner, learned_in(file)
+    ours = dict(learner.network.model.named_parameters())
+    assert learned and all(torch.equal(ours[name], value) for name, value in learned.items())
+    torch.testing.assert_close(learner.frozen.model.state_dict(), model.float().state_dict())
+    assert not torch.equal(adapted(IMAGES[:4]), fresh(IMAGES[:4]))
+
+
+def test_lora_that_was_learned_is_loaded():
+    model = timm.create_model("vit_tiny_patch16_224", img_size=16, depth=1, num_classes=10).eval()
+    learning = lttta.adapt(model, "feather_tent", check=False, overrides={"optimizer.lr": 0.1})
+    learning(IMAGES)
+    adapted = lttta.adapt(model, check=False)
+    adapted(IMAGES)
+    adapted.load_state_dict(as_old_auto(learning.state_dict()))
+    logits = (each._learner.network(IMAGES / 255) for each in (adapted, learning))
+    torch.testing.assert_close(*logits)
+
+
+def as_old_auto(saved):
+    saved["identity"]["method parts"][1:3] = "Lookalikes", "Refereed"
+    return saved | {"format": 2}
+
+
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_an_old_auto_goes_on_under_todays_and_exports_what_it_learned(
+    release, tmp_path, monkeypatch
+):
+    run = shutil.copytree(STORED.with_name(release) / "auto", tmp_path / "run")
+    before, learned = read_results(run), learned_in(run / "state.pt")
+    monkeypatch.setattr("lttta.export.comparison.best", lambda rows: 0)
+    for name, command in (("before", "report"), ("after", "test")):
+        assert main([command, f"--resume={run}" if command == "test" else str(run)]) == 0
+        assert main(["export", str(run), f"--output={tmp_path / name}"]) == 0
+        exported = torch.load(tmp_path / name / "weights.pt", weights_only=True)
+        assert all(torch.equal(exported[key], value) for key, value in learned.items())
+    after = read_results(run)
+    assert after["complete"] and after["domains"][0] == before["domains"][0]
+    assert after["protocol"]["published_settings"] and "of 32 images" in after["status"]
+
+
+def test_the_old_statistics_under_another_objective_become_the_batchs():
+    parts = with_current_parts({"statistics": "Lookalikes", "objective": "Entropy"})
+    assert type(building.build(parts).statistics).__name__ == "BatchStatistics"
 
 
 @pytest.mark.parametrize(("stored", "method"), [("auto", "roid"), ("feather_tent", "auto")])
@@ -78,7 +120,7 @@ def stored(tmp_path, monkeypatch):
     return Path("tests/stored/0.2.0")
 
 
-@pytest.mark.parametrize("method", ["auto", "feather", "eata"])
+@pytest.mark.parametrize("method", ["feather", "eata"])
 def test_a_run_of_0_2_0_ends_with_that_releases_numbers(method, stored):
     run = stored / method
     assert main(["export", str(run), "--output=export"]) == 0

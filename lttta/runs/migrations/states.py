@@ -1,5 +1,6 @@
 """Saved states of earlier formats, brought up to the current one."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,3 +29,12 @@ def from_format_2(state: Mapping[str, Any]) -> dict[str, Any]:
         "learned": learned,
         "learner": {**saved, "student": {}, "optimizer": {}, "memory": None},
     }
+
+
+def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
+    """The memory for an old `auto` to go on with: empty, but for the count of its images."""
+    memory = copy.deepcopy(dict(first))
+    objective = memory.get("objective", {})
+    objective.get("window._extra_state", {}).update(start=images, end=images)
+    objective.get("_extra_state", {}).update(since=images)
+    return memory

@@ -1,0 +1,127 @@
+"""The parts of `auto`, on made-up logits and spectra whose truth is known."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+import lttta
+from lttta.auto.class_runs import ClassRuns
+from lttta.auto.decision import UNDECIDED, Means, Thresholds
+from lttta.auto.evidence import concentration, weigh
+from lttta.auto.spectra import BANDS, change_point
+from lttta.auto.window import Window
+from lttta.methods import presets
+from tests.auto.streams import EAGER, error, stream_of
+from tests.models import digits
+
+SEEDS = pytest.mark.parametrize("seed", range(5))
+THRESHOLDS = Thresholds(**presets.load("auto")["model"]["objective"]["init_args"]["thresholds"])
+
+
+def window_of(seed, classes, shift, content_kept, spectra=None):
+    """Logits are a class's signal, a shift's lean and noise. A control loses some signal."""
+    random, count = np.random.default_rng(seed), 128
+    signal = 6 * np.eye(10)[random.choice(classes, count)] + random.normal(size=(count, 10))
+    lean = shift * np.eye(10)[0]
+    plain, view, control = (
+        kept * signal + lean + 0.3 * random.normal(size=signal.shape)
+        for kept in (1, 1, content_kept)
+    )
+    window = Window(256, 10)
+    slots = window.admit(random.normal(size=(count, BANDS)) if spectra is None else spectra)
+    probes = {"frozen": plain, "early": plain, "view": plain - view, "control": plain - control}
+    for kind, logits in probes.items():
+        window.record(kind, slots, logits)
+    return window
+
+
+def decide(window):
+    return THRESHOLDS.decide(weigh(window), UNDECIDED, Means(False, False, True), runs=False)
+
+
+@SEEDS
+def test_a_lean_that_survives_upside_down_is_found_and_taken_out(seed):
+    window = window_of(seed, range(1, 10), shift=8, content_kept=0.4)
+    found = weigh(window)
+    assert decide(window).centred and found.offsets[0].argmax() == 0
+    (frozen,) = window.of("frozen")
+    assert concentration(frozen - found.offsets[0]) < 0.05 < 0.5 < concentration(frozen)
+
+
+@SEEDS
+@pytest.mark.parametrize("classes", [[0], [0, 3], range(10)])
+@pytest.mark.parametrize("content_kept", [0.4, 0.8, 1])
+def test_a_lean_that_the_classes_make_is_left_even_for_textures(seed, classes, content_kept):
+    assert not decide(window_of(seed, classes, 0, content_kept)).adapting
+
+
+@SEEDS
+def test_a_videos_frames_are_too_few_unrelated_images(seed):
+    drift = np.random.default_rng(seed).normal(size=(128, BANDS)).cumsum(0)
+    assert decide(window_of(seed, range(1, 10), 8, 0.4, drift)) == UNDECIDED
+
+
+@SEEDS
+def test_a_change_is_found_where_it_is_and_nowhere_else(seed):
+    run = np.random.default_rng(seed).normal(size=(256, BANDS))
+    assert not change_point(run, 6)
+    run[200 + seed :, 5:] += 4
+    assert abs(change_point(run, 6) - 200 - seed) <= 2
+
+
+@SEEDS
+def test_the_window_holds_the_latest_images_in_order(seed):
+    window, seen = Window(16, 2), 0
+    for count in np.random.default_rng(seed).integers(1, 17, 20):
+        numbers, seen = np.arange(seen, seen + count), seen + count
+        window.record("frozen", window.admit(np.zeros((count, BANDS))), np.c_[numbers, -numbers])
+        assert window.of("frozen")[0][:, 0].tolist() == list(range(max(0, seen - 16), seen))
+        assert not len(window.of("frozen", "view")[0])
+
+
+def test_likeness_separates_mixed_domains():
+    stream, model = stream_of("gaussian_noise", "blur", "contrast", count=600), digits()
+    settings = EAGER | {"objective.thresholds.most_view_noise": 0}
+    alike, blind = (
+        lttta.adapt(model, overrides=settings | more) for more in ({}, {"statistics.width": 1e6})
+    )
+    assert error(alike, *stream) < error(blind, *stream) - 10
+
+
+def filtered(classes, noise, spectra=None, seed=0):
+    """The errors of noisy logits before and after the filter, and whether it changed any."""
+    random = torch.Generator().manual_seed(seed)
+    logits = 4 * F.one_hot(classes, 10) + noise * torch.randn(len(classes), 10, generator=random)
+    spectra = np.zeros((len(classes), BANDS), np.float32) if spectra is None else spectra
+    after = torch.cat(
+        list(map(ClassRuns(10), logits.split(20), np.split(spectra, len(classes) // 20)))
+    )
+    return *(int(z.argmax(1).ne(classes).sum()) for z in (logits, after)), not after.equal(logits)
+
+
+def test_runs_of_a_class_become_a_prior():
+    before, after, _ = filtered(torch.arange(10).repeat_interleave(50), noise=2)
+    assert after < before / 2
+
+
+@SEEDS
+@pytest.mark.parametrize("length", [2, 4, 10])
+def test_short_runs_do_not_make_an_accurate_model_lag(seed, length):
+    runs = torch.randint(10, (600 // length,), generator=torch.Generator().manual_seed(seed))
+    before, after, _ = filtered(runs.repeat_interleave(length), noise=0.9, seed=seed)
+    assert after <= before + 6
+
+
+@SEEDS
+def test_a_dominant_class_is_no_run(seed):
+    rare = torch.rand(600, generator=torch.Generator().manual_seed(seed)) < 0.02
+    assert not filtered(rare.long(), noise=1, seed=seed)[2]
+
+
+@SEEDS
+def test_a_bias_that_comes_with_a_domain_is_not_taken_for_runs(seed):
+    random, domains = torch.Generator().manual_seed(seed), torch.arange(4).repeat_interleave(300)
+    biased = torch.rand(1200, generator=random) < 0.6
+    classes = torch.where(biased, domains, torch.randint(10, (1200,), generator=random))
+    assert not filtered(classes, 2, 4.0 * domains[:, None].expand(-1, BANDS).float().numpy())[2]
