@@ -73,7 +73,7 @@ class AdaptedModel:
                 self._learner.health.forget()
 
     def health(self) -> dict[str, float]:
-        """Signs of health that need no labels, and how often each reset or fallback happened."""
+        """Signs of health that need no labels, and how often each rare event happened."""
         with self._turn():
             return self._learner.signs() if self._learner else {}
 

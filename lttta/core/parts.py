@@ -65,7 +65,7 @@ class LearnerView(Protocol):
 
     @property
     def events(self) -> Counter[str]:
-        """How often each reset, fallback or skipped update has happened."""
+        """How often each reset or skipped update has happened."""
 
     def random(self, purpose: str, index: int = 0) -> np.random.Generator:
         """A generator that depends only on the seed, the age and its arguments."""

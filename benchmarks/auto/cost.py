@@ -1,0 +1,71 @@
+"""Time `auto` and `auto_fast` beside the frozen model, batch by batch in turn, on one thread.
+
+    python benchmarks/auto/cost.py --source timm:resnet18.a1_in1k --clean DIR --shifted DIR
+
+Peak memory is that of a process that runs one method alone, on the shifted images at batch 1.
+"""
+
+import argparse
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import pandas as pd
+import torch
+
+import lttta
+from lttta.cli.allocator import keep_freed_memory
+from lttta.data import StreamData, sampling
+from lttta.runs.collecting import peak_memory_mb
+from lttta.sources import load_source
+
+METHODS = ("source", "auto", "auto_fast")
+
+
+def time_batches(
+    options: argparse.Namespace, folder: str, batch: int, methods: tuple[str, ...]
+) -> tuple[pd.DataFrame, float]:
+    """The processor's seconds for each batch, and the peak memory."""
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    source, data = load_source(options.source, options.weights), StreamData(root=folder)
+    data.open(source, 0, labelled=False)
+    images, _ = sampling.read(sampling.draw(data.visits, options.images), data.image_size)
+    given = {"mean": source.mean, "std": source.std, "check": False}
+    models = {name: lttta.adapt(source.model, name, **given) for name in methods}
+    seconds: dict[str, list[float]] = {name: [] for name in methods}
+    for model in models.values():
+        model(images[:batch])
+        model.reset()
+    for images_of_batch in images.split(batch):
+        for name, model in models.items():
+            start = time.process_time()
+            model(images_of_batch)
+            seconds[name].append(time.process_time() - start)
+    return pd.DataFrame(seconds), peak_memory_mb(torch.device("cpu"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    for flag in ("source", "clean", "shifted"):
+        parser.add_argument(f"--{flag}", required=True)
+    parser.add_argument("--weights")
+    parser.add_argument("--images", type=int, default=500)
+    options, rows = parser.parse_args(), {}
+    for stream in ("clean", "shifted"):
+        for batch in (32, 1):
+            seconds, _ = time_batches(options, getattr(options, stream), batch, METHODS)
+            rows[f"time, {stream}, batch {batch}"] = seconds.sum() / seconds.source.sum()
+        rows[f"slowest frame over median, {stream}"] = seconds.max() / seconds.median()
+    options.images, peaks = 64, {}
+    for name in METHODS:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            peaks[name] = pool.submit(time_batches, options, options.shifted, 1, (name,)).result()[
+                1
+            ]
+    rows["peak memory"] = pd.Series(peaks) / peaks["source"]
+    print(pd.DataFrame(rows).T.round(2).to_string())
+
+
+if __name__ == "__main__":
+    main()
