@@ -67,7 +67,9 @@ class AdaptedModel:
     def reset(self) -> None:
         """Forget the stream."""
         with self._turn():
-            if self._learner is not None:
+            if self._learner is not None and self._learner.method.takes_reference:
+                self._learner = None  # With whatever a loaded state brought.
+            elif self._learner is not None:
                 self._learner.reset()
                 self._learner.events.clear()
                 self._learner.health.forget()
@@ -119,7 +121,7 @@ class AdaptedModel:
         weights_hash = self._source.weights_hash  # Of the model as it was given.
         if saved is not None:
             method, measured = state.brought(saved, method, weights_hash)
-            reference = measured or reference
+            reference = measured if reference is None else reference
         if isinstance(reference, Tensor) and reference.shape[2:] != tuple(image_size):
             raise InputError(
                 f"The reference images are {tuple(reference.shape[2:])}, and the stream's are "
@@ -133,7 +135,9 @@ class AdaptedModel:
     def _keep(self, learner: Learner) -> Learner:
         for note in learner.notes if self._learner is None else ():
             warnings.warn(note, stacklevel=3)
-        self._learner, self._reference = learner, learner.reference
+        self._learner = learner
+        if self._reference is not None:
+            self._reference = learner.reference
         self._source.model = learner.frozen.model  # Frees the spare copy.
         return learner
 

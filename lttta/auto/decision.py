@@ -7,8 +7,16 @@ from typing import NamedTuple
 from lttta.auto.evidence import TINY, Evidence
 from lttta.errors import require
 
+# With two or three classes, any scrambling spreads the predictions evenly, and a control's own bias
+# can point along any lean. Neither way of telling a shift from a common class then works.
+FEWEST_CLASSES = 4
+# More is the control's own bias, and no further evidence.
+MOST_SURVIVAL = 1.15
+# The recovery asked of statistics that do nothing but recentre and stretch the logits.
+RECENTRING = 1.25
 
-class Means(NamedTuple):
+
+class Options(NamedTuple):
     """Whether there are early and late norms to adapt, and time to blend in the frozen model."""
 
     early: bool
@@ -52,6 +60,7 @@ class Decision(NamedTuple):
 UNDECIDED = Decision("too few unrelated images to tell")
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")
+SMALL_MODEL = Decision("the model has too few classes to tell a shift from one common class")
 LEANS = "the predictions lean the same way when the images are upside down"
 CHANGES = "they differ enough from the source's to change the predictions"
 
@@ -77,31 +86,29 @@ class Thresholds:
             low, high = {"hysteresis": (1, 10), "least_frozen_share": (0, 0.5)}.get(name, (0, inf))
             require(f"objective.thresholds.{name}", value, low, high)
 
-    def decide(self, found: Evidence | None, before: Decision, can: Means, runs: bool) -> Decision:
-        """`runs` says whether the predictions come in runs of a class."""
-        if found is None or not self._suffices(found, before):
+    def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
+        if found is None or found.images < self.fewest_images * (1 + self._risky(found, before)):
             # One shift often follows another, and the early norms alone do little harm.
             interim = before._replace(late=False, centred=False, reason="awaiting new evidence")
             return interim if before.early else UNDECIDED
+        small = found.classes < FEWEST_CLASSES
+        if small and (self._crowded(found) or found.change < self.clear_shift):
+            return SMALL_MODEL if self._crowded(found) else NO_SHIFT
         ease = self.hysteresis if before.adapting else 1
-        objects = found.content > self.least_content
-        leaning = found.lean > self.mild_shift / ease
         # A mild shift looks much like an unusual mix of classes, and gets only an even blend.
         clear = max(found.lean, found.change / (1 if found.covers else 2)) > self.clear_shift / ease
         least_change = self.mild_shift if found.covers else self.clear_shift
         changed = found.change > least_change / ease and (clear or can.blend and found.covers)
-        # A small lean has no direction to speak of, and so no survival.
-        survival = found.survival + found.survival_error * before.adapting if leaning else 1
-        recovered = found.restored * min(survival, self.hysteresis) > self.least_recovery / ease
 
-        balanced = recovered and self._spread_out(found, before)
-        artefact = leaning and objects and self._lean_is_the_shifts(found, before)
-        harmless = found.early_concentration < found.frozen_concentration + self.most_concentration
-        goes_on = objects and (runs or before.early and recovered)
-        early = can.early and (harmless or runs) and (artefact or changed and (balanced or goes_on))
-        late = can.late and early and balanced and clear and not (runs or found.in_runs)
-        survives = leaning and found.survival + found.survival_error > self.least_survival
-        centred = not late and survives and (artefact or balanced and clear)
+        balanced = self._holds_many_classes(found, before, ease)
+        artefact = self._lean_is_the_shifts(found, before, ease)
+        early = artefact or changed and (balanced or self._goes_on(found, before, can, ease))
+        # Statistics that crowd the predictions have broken the model.
+        broken = found.early_concentration > found.frozen_concentration + self.most_concentration
+        early = early and can.early and (found.repeats or not broken)
+        late = early and can.late and balanced and clear and not (found.repeats or found.serial)
+        centred = artefact or balanced and clear and self._survives(found, ease)
+        centred = centred and not (late or small)
         if not (early or centred):
             return FEW_CLASSES if self._crowded(found) and not balanced else NO_SHIFT
         share = max(self.least_frozen_share * (late or centred), found.agreement / 2)
@@ -112,27 +119,47 @@ class Thresholds:
             centred,
             balanced,
             mirrored=found.view_noise < self.most_view_noise,
-            by_likeness=objects,
+            by_likeness=found.content > self.least_content,
             frozen_share=share if clear else 0.5,
         )
+
+    def _holds_many_classes(self, found: Evidence, before: Decision, ease: float) -> bool:
+        """The first way to leave the frozen model: the early statistics bring the classes back."""
+        most = self.most_concentration * (1 + before.balanced)
+        least = self.least_recovery / ease
+        if self._risky(found, before):
+            most -= 0.75 / found.images  # About the error of a few images' concentration.
+            # To merely recentre and stretch one class's logits also spreads them out.
+            least = inf if found.like_reference else max(least, RECENTRING * found.correlation**2)
+        return found.early_concentration < most and self._recovery(found, before, ease) > least
+
+    def _lean_is_the_shifts(self, found: Evidence, before: Decision, ease: float) -> bool:
+        """The second way: the predictions crowd, and do so upside down too."""
+        testable = found.content > self.least_content and found.lean < self.most_lean
+        # The less content the control takes out, the less its survival says.
+        errors = 0 if before.centred else 1 + max(1, 1 / max(found.content - 1, TINY))
+        return testable and self._crowded(found) and self._survives(found, ease, errors)
+
+    def _goes_on(self, found: Evidence, before: Decision, can: Options, ease: float) -> bool:
+        """For objects, the early statistics may stay while the stream narrows to a few classes."""
+        recovered = self._recovery(found, before, ease) > self.least_recovery / ease
+        objects = found.content > self.least_content
+        return before.early and objects and (recovered or found.repeats and can.blend)
+
+    def _survives(self, found: Evidence, ease: float, errors: float = 0) -> bool:
+        """Given the benefit of one standard error, less `errors` of them."""
+        survival = found.survival + (1 - errors) * found.survival_error
+        return found.lean > self.mild_shift / ease and survival > self.least_survival
+
+    def _recovery(self, found: Evidence, before: Decision, ease: float) -> float:
+        if found.lean <= self.mild_shift / ease:  # Too small to have a direction that survives.
+            return found.restored
+        survival = found.survival + found.survival_error * before.adapting
+        return found.restored * min(survival, MOST_SURVIVAL)
 
     def _crowded(self, found: Evidence) -> bool:
         return found.frozen_concentration > self.most_concentration
 
-    def _suffices(self, found: Evidence, before: Decision) -> bool:
-        """To leave a frozen model that sees few classes is the riskiest step, and needs more."""
-        risky = self._crowded(found) and not before.adapting
-        return found.images >= self.fewest_images * (1 + risky)
-
-    def _spread_out(self, found: Evidence, before: Decision) -> bool:
-        if before.balanced:
-            return found.early_concentration < 2 * self.most_concentration
-        # A few images' concentration is uncertain by about this much.
-        doubt = self._crowded(found) * 0.75 / found.images
-        return found.early_concentration + doubt < self.most_concentration
-
-    def _lean_is_the_shifts(self, found: Evidence, before: Decision) -> bool:
-        # The less content the control takes out, the less its survival says.
-        errors = -1 if before.centred else max(1, 1 / max(found.content - 1, TINY))
-        surely = found.survival - errors * found.survival_error > self.least_survival
-        return surely and self._crowded(found) and found.lean < self.most_lean
+    def _risky(self, found: Evidence, before: Decision) -> bool:
+        """To leave a frozen model that sees few classes takes more evidence than anything else."""
+        return self._crowded(found) and not before.adapting

@@ -6,76 +6,86 @@ from typing import NamedTuple
 import numpy as np
 
 from lttta.auto.spectra import serial_correlation
-from lttta.auto.window import Window
+from lttta.auto.window import KINDS, Window
 
 TINY = 1e-9
+# A model that hardly notices the view may hardly notice the control either. So the control is held
+# against a disturbance of at least this share of the spread.
+LEAST_VIEW_NOISE = 0.35
 
 
 class Evidence(NamedTuple):
-    """Sizes are in units of the spread: the deviation of the frozen logits between images.
+    """The spread is the deviation of logits between images. docs/auto.md has the equations.
 
     Attributes:
         images: How many unrelated images every measure rests on.
-        lean: The size of the frozen model's mean logits.
+        covers: Whether the images outnumber the classes. If not, missing ones would not show.
+        lean: The size of the frozen model's mean logits, against their spread.
         survival: The share of that lean which remains upside down.
         survival_error: Its standard error.
         content: How many times more the control disturbs logits than the view does, by variance.
-        view_noise: The size of the view's disturbance, against the spread of the logits in use.
-        change: The size of what the stream's early statistics change.
-        agreement: The share of the predictions that they leave alone.
-        restored: The spread under those statistics, against the whole size of the frozen logits.
+        view_noise: The view's disturbance, against the spread.
+        change: What the stream's early statistics change, against the size of the frozen logits.
+        restored: The spread under those statistics, against the same.
+        correlation: Of the logits before and after those statistics, each about their mean.
+        agreement: The share of the predictions that those statistics leave alone.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
-        covers: Whether the images outnumber the classes. If not, missing ones would not show.
-        in_runs: Whether neighbouring images get similar logits.
+        serial: Whether neighbouring images get similar logits.
         offsets: The lean that the shift makes, under the early and the source's statistics.
+        repeats: Whether the predictions come in runs of a class.
+        like_reference: Whether there are reference images, and the window's resemble them.
     """
 
+    classes: int
     images: float
+    covers: bool
     lean: float
     survival: float
     survival_error: float
     content: float
     view_noise: float
     change: float
-    agreement: float
     restored: float
+    correlation: float
+    agreement: float
     frozen_concentration: float
     early_concentration: float
-    covers: bool
-    in_runs: bool
+    serial: bool
     offsets: np.ndarray
+    repeats: bool = False
+    like_reference: bool = False
 
 
 def weigh(window: Window) -> Evidence | None:
     """None until every kind of probe has been made twice."""
-    (frozen,), (early,), (views,), (controls,) = map(
-        window.of, ("frozen", "early", "view", "control")
-    )
+    (frozen,), (early,), (views,), (controls,) = map(window.of, KINDS)
     before, after = window.of("frozen", "early")
     probes = min(len(before), len(views), len(controls))
     if probes < 2:
         return None
-    lean, spread, early_spread = frozen.mean(0), _spread(frozen), _spread(early)
-    size = float(np.square(lean).sum()) + TINY
-    whole = math.sqrt(np.square(before).sum(1).mean()) + TINY
+    lean, spread = frozen.mean(0), max(_spread(frozen), _spread(early))
+    lean_squared = float(np.square(lean).sum()) + TINY
+    lost = (controls * lean).sum(1) / lean_squared
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
-    lost = (controls * lean).sum(1) / size
+    together = ((before - before.mean(0)) * after).sum() / (len(before) - 1)
     return Evidence(
+        classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
-        lean=math.sqrt(size) / spread,
+        covers=len(early) >= len(lean),
+        lean=math.sqrt(lean_squared) / _spread(frozen),
         survival=1 - float(lost.mean()),
         survival_error=float(lost.std(ddof=1)) / math.sqrt(len(lost)),
-        content=(_spread(controls) / _spread(views)) ** 2,
-        view_noise=_spread(views) / max(spread, early_spread),
-        change=math.sqrt(np.square(after - before).sum(1).mean()) / whole,
+        content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
+        view_noise=_spread(views) / spread,
+        change=_size(after - before) / _size(before),
+        restored=_spread(after) / _size(before),
+        correlation=float(together) / _spread(before) / _spread(after),
         agreement=float((before.argmax(1) == after.argmax(1)).mean()),
-        restored=_spread(after) / whole,
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
-        covers=len(early) >= early.shape[1],
-        in_runs=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
+        serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
         offsets=np.stack([early.mean(0), lean]) - controls.mean(0),
     )
 
@@ -89,3 +99,7 @@ def concentration(logits: np.ndarray) -> float:
 
 def _spread(logits: np.ndarray) -> float:
     return math.sqrt(logits.var(0, ddof=1).sum()) + TINY
+
+
+def _size(logits: np.ndarray) -> float:
+    return math.sqrt(np.square(logits).sum(1).mean()) + TINY

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import UNDECIDED, Decision, Means, Thresholds
-from lttta.auto.evidence import weigh
+from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
+from lttta.auto.evidence import Evidence, weigh
 from lttta.auto.passes import Passes
 from lttta.auto.spectra import change_point, spectra
 from lttta.auto.statistics import StatisticsBank
@@ -19,6 +19,8 @@ from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
 
 PIECE = 32
+# Images within this many of the reference's deviations are like it.
+ALIKE = 0.5
 LOGGED = ("lean", "survival", "content", "change", "restored", "early_concentration")
 
 
@@ -46,9 +48,11 @@ class EvidenceGate(Objective):
         class_runs: bool = True,
     ) -> None:
         super().__init__()
-        require("objective.window", window, 16, 4096)
+        require("objective.window", window, max(16, 2 * thresholds.fewest_images), 4096)
         require("objective.change_t", change_t, 1)
-        require("objective.probe_every", probe_every, 1, window // 2)
+        # A window must hold the probes that the boldest decision takes.
+        most = window // max(2, 2 * thresholds.fewest_images)
+        require("objective.probe_every", probe_every, 1, most)
         self.thresholds, self.size, self.change_t = thresholds, window, change_t
         self.probe_every, self.steady, self.class_runs = probe_every, steady, class_runs
         # After a change, as many images are probed at once as a whole window would bring.
@@ -60,7 +64,7 @@ class EvidenceGate(Objective):
         self.runs = ClassRuns(learner.classes)
         self.reference = learner.reference
         learned = learner.network.changed
-        self.can = Means(learned or bool(self.bank.early), bool(self.bank.late), not self.steady)
+        self.can = Options(learned or bool(self.bank.early), bool(self.bank.late), not self.steady)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
         self.content = np.zeros(2)
         self.offset = np.zeros(learner.classes, np.float32)
@@ -133,19 +137,25 @@ class EvidenceGate(Objective):
 
     def _decide(self, learner: LearnerView, count: int) -> None:
         found, before = weigh(self.window), self.decision
-        if found is not None and found.images >= self.thresholds.fewest_images:
-            # Whether classes are objects outlasts a change, and one window measures it poorly.
-            self.content = self.content * (1 - 1 / self.size) ** count + count * np.array(
-                [1, math.log(found.content)]
-            )
-            found = found._replace(content=math.exp(self.content[1] / self.content[0]))
-        self.decision = self.thresholds.decide(found, before, self.can, self.runs.found)
+        if found is not None:
+            alike = self.reference is not None and self._distance() < ALIKE
+            content = self._lasting_content(found, count)
+            found = found._replace(content=content, repeats=self.runs.found, like_reference=alike)
+            learner.signals.update({name: getattr(found, name) for name in LOGGED})
+        self.decision = self.thresholds.decide(found, before, self.can)
         if self.decision.adapting != before.adapting:
             self.since = self.window.end - count
         if found is not None:
-            learner.signals.update({name: getattr(found, name) for name in LOGGED})
             share = self.decision.frozen_share * (self.decision.early and not self.steady)
             self.offset = (1 - share) * found.offsets[0] + share * found.offsets[1]
+
+    def _lasting_content(self, found: Evidence, count: int) -> float:
+        """Whether the classes are objects outlasts a change, and one window measures it poorly."""
+        if found.images < self.thresholds.fewest_images:
+            return found.content
+        kept = self.content * (1 - 1 / self.size) ** count
+        self.content = kept + count * np.array([1, math.log(found.content)])
+        return math.exp(self.content[1] / self.content[0])
 
     def _predict(self, passes: Passes) -> Tensor:
         decision = self.decision
@@ -197,13 +207,13 @@ class EvidenceGate(Objective):
 
     def get_extra_state(self) -> dict[str, Any]:
         return {
-            "decision": list(self.decision),
+            "decision": self.decision._asdict(),
             "content": self.content.tolist(),
             "offset": torch.from_numpy(self.offset),
             **{name: getattr(self, name) for name in ("since", "adapted", "credit")},
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.decision, self.offset = Decision(*state["decision"]), state["offset"].cpu().numpy()
+        self.decision, self.offset = Decision(**state["decision"]), state["offset"].cpu().numpy()
         self.content = np.array(state["content"])
         self.since, self.adapted, self.credit = state["since"], state["adapted"], state["credit"]

@@ -76,7 +76,7 @@ class Passes:
 
     def mean_of_similar(self, kind: str) -> Tensor:
         """For each image, the other images' mean logits, weighted as the statistics are."""
-        others = self._likeness
+        others = self._likeness.copy()
         others[np.arange(len(others)), self.slots] = 0
         return torch.from_numpy(self.window.mean(kind, others)).to(self.images)
 

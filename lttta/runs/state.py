@@ -14,7 +14,7 @@ from lttta.adapters.learned import Learned
 from lttta.core.learner import Learner
 from lttta.core.method import Method
 from lttta.core.source import same_logits
-from lttta.errors import InputError
+from lttta.errors import InputError, option
 from lttta.files import atomic
 from lttta.runs.layout import STATE
 from lttta.runs.migrations.states import fresh_memory, from_format_2
@@ -49,6 +49,11 @@ def brought(state: Mapping[str, Any], method: Method, weights_hash: str) -> tupl
 def restore(learner: Learner, state: Mapping[str, Any]) -> None:
     """Load a state, or refuse it and leave the learner as it was."""
     saved = state["learner"]
+    if saved["memory"] and learner.reference and not state.get("reference"):
+        raise InputError(
+            "The saved state does not fit: it was made without a reference. Leave out "
+            f"{option('model.reference')}, or start afresh."
+        )
     if saved["memory"] is None:
         saved = {**saved, "memory": fresh_memory(learner.first_memory, state.get("images", 0))}
     theirs = {**state["identity"], "settings": _layout(saved["memory"])}
@@ -70,7 +75,8 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
 
 def current(state: Any, name: str) -> dict[str, Any]:
     """A state of any release, in today's format."""
-    if not isinstance(state, Mapping) or "format" not in state:
+    whole = isinstance(state, Mapping) and ("learner" in state) == ("identity" in state)
+    if not whole or "format" not in state:
         raise InputError(f"{name} is not an lttta state. Give a run's folder, or its {STATE}.")
     if state["format"] not in range(1, FORMAT + 1):
         raise InputError(

@@ -87,6 +87,18 @@ def test_the_scale_and_the_level_of_the_logits_do_not_matter(scale, model):
     assert all(torch.equal(plain(batch).argmax(1), scaled(batch).argmax(1)) for batch in images)
 
 
+@BOTH
+@pytest.mark.parametrize("domain", ["clean", "contrast", "brightness"])
+def test_a_binary_model_keeps_a_common_class_even_under_a_shift(method, domain, model):
+    binary = Then(model, lambda logits: logits[:, :2])
+    for label in range(2):
+        stream = stream_of(domain, classes=(label,))
+        stream = [part.repeat(4, *[1] * (part.ndim - 1)) for part in stream]
+        assert (
+            error(lttta.adapt(binary, method, check=False), *stream) <= error(binary, *stream) + 2
+        )
+
+
 def test_frozen_batchnorm_adapts_like_batchnorm(model):
     other = copy.deepcopy(model)
     for name, norm in list(other.named_modules()):
@@ -178,7 +190,13 @@ def test_the_summary_and_tensorboard_say_what_it_does(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "setting", ["objective.window=3", "statistics.early=2", "objective.thresholds.hysteresis=0.5"]
+    "setting",
+    [
+        "objective.window=3",
+        "objective.probe_every=16",
+        "statistics.early=2",
+        "objective.thresholds.hysteresis=0.5",
+    ],
 )
 def test_bad_settings_are_refused(setting, stream, tmp_path, capsys):
     assert (
@@ -191,7 +209,7 @@ def test_bad_settings_are_refused(setting, stream, tmp_path, capsys):
 def test_a_state_of_another_window_is_refused_whole(build):
     model = build().eval()
     first, second = (
-        lttta.adapt(model, overrides={"objective.window": size}, check=False) for size in (32, 64)
+        lttta.adapt(model, overrides={"objective.window": size}, check=False) for size in (256, 300)
     )
     first(noise(4)), second(noise(6))
     with pytest.raises(InputError, match="other settings"):

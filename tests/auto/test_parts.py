@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import lttta
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import UNDECIDED, Means, Thresholds
+from lttta.auto.decision import UNDECIDED, Options, Thresholds
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.spectra import BANDS, change_point
 from lttta.auto.window import Window
@@ -37,7 +37,7 @@ def window_of(seed, classes, shift, content_kept, spectra=None):
 
 
 def decide(window):
-    return THRESHOLDS.decide(weigh(window), UNDECIDED, Means(False, False, True), runs=False)
+    return THRESHOLDS.decide(weigh(window), UNDECIDED, Options(False, False, True))
 
 
 @SEEDS
@@ -125,3 +125,16 @@ def test_a_bias_that_comes_with_a_domain_is_not_taken_for_runs(seed):
     biased = torch.rand(1200, generator=random) < 0.6
     classes = torch.where(biased, domains, torch.randint(10, (1200,), generator=random))
     assert not filtered(classes, 2, 4.0 * domains[:, None].expand(-1, BANDS).float().numpy())[2]
+
+
+def test_statistics_that_only_recentre_and_stretch_one_class_are_no_evidence():
+    window = window_of(0, [0], shift=0, content_kept=1)
+    (frozen,) = window.of("frozen")
+    stretched = (frozen - frozen.mean(0)) * 1.7
+    window.record("early", window.slots, stretched)
+    found, options = weigh(window), Options(True, True, True)
+    assert found.restored > THRESHOLDS.least_recovery and found.early_concentration < 0.02
+    assert not THRESHOLDS.decide(found, UNDECIDED, options).adapting
+    window.record("early", window.slots, np.random.default_rng(0).permutation(stretched))
+    assert THRESHOLDS.decide(found := weigh(window), UNDECIDED, options).late
+    assert not THRESHOLDS.decide(found._replace(like_reference=True), UNDECIDED, options).adapting

@@ -107,6 +107,10 @@ def test_a_state_brings_its_statistics_and_no_pixels():
     first(batches[0]), second(batches[0])
     second.load_state_dict(saved := first.state_dict())
     assert all(torch.equal(first(batch), second(batch)) for batch in batches[1:])
+    with pytest.raises(InputError, match="without a reference"):
+        second.reset()
+        second(batches[0])
+        first.load_state_dict(second.state_dict())
     assert not any(
         each.shape[-2:] == (16, 16) for each in tree_leaves(saved) if torch.is_tensor(each)
     )

@@ -27,7 +27,7 @@ def from_format_2(state: Mapping[str, Any]) -> dict[str, Any]:
         "format": 3,
         "identity": identity | {"method parts": parts, "trainable parameters": {}},
         "learned": learned,
-        "learner": {**saved, "student": {}, "optimizer": {}, "memory": None},
+        "learner": {**saved, "student": {}, "optimizer": {}, "memory": None, "events": {}},
     }
 
 
