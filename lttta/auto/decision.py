@@ -100,7 +100,7 @@ class Thresholds:
         least_change = self.mild_shift if found.covers else self.clear_shift
         changed = found.change > least_change / ease and (clear or can.blend and found.covers)
 
-        balanced = self._holds_many_classes(found, before, ease)
+        balanced = self._holds_many_classes(found, before, can, ease)
         artefact = self._lean_is_the_shifts(found, before, ease)
         early = artefact or changed and (balanced or self._goes_on(found, before, can, ease))
         # Statistics that crowd the predictions have broken the model.
@@ -123,14 +123,19 @@ class Thresholds:
             frozen_share=share if clear else 0.5,
         )
 
-    def _holds_many_classes(self, found: Evidence, before: Decision, ease: float) -> bool:
+    def _holds_many_classes(
+        self, found: Evidence, before: Decision, can: Options, ease: float
+    ) -> bool:
         """The first way to leave the frozen model: the early statistics bring the classes back."""
         most = self.most_concentration * (1 + before.balanced)
         least = self.least_recovery / ease
         if self._risky(found, before):
             most -= 0.75 / found.images  # About the error of a few images' concentration.
+            least = inf if found.like_reference else least
+        leaning = can.early and found.lean > self.clear_shift
+        if not before.adapting and (leaning or self._crowded(found)):
             # To merely recentre and stretch one class's logits also spreads them out.
-            least = inf if found.like_reference else max(least, RECENTRING * found.correlation**2)
+            least = max(least, RECENTRING * found.correlation**2)
         return found.early_concentration < most and self._recovery(found, before, ease) > least
 
     def _lean_is_the_shifts(self, found: Evidence, before: Decision, ease: float) -> bool:
@@ -154,7 +159,8 @@ class Thresholds:
     def _recovery(self, found: Evidence, before: Decision, ease: float) -> float:
         if found.lean <= self.mild_shift / ease:  # Too small to have a direction that survives.
             return found.restored
-        survival = found.survival + found.survival_error * before.adapting
+        survival, error = found.survival, found.survival_error
+        survival = survival + error if before.adapting else min(survival, max(1, survival - error))
         return found.restored * min(survival, MOST_SURVIVAL)
 
     def _crowded(self, found: Evidence) -> bool:
