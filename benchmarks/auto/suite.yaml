@@ -1,13 +1,15 @@
 # What the measure runs. `factory` names a function in one of the files of --models. Paths are under
 # --data. `images` a domain are for the full and the quick tier. `targets` are the least gains, in
-# points, without a reference and with one.
+# points, without a reference and with one. `choices` limits the classes that streams of few classes
+# are made of. `single` adds batch 1 and still scenes, `stills` only the latter, and `gain_only` leaves
+# out the mixes of classes.
 pacs:
   data: {root: "pacs/{split}"}
   source_domain: photo
   reference: pacs/train
   images: [500, 300]
   models:
-    resnet: {factory: pacs_resnet, weights: pacs/resnet.pt, targets: [20]}
+    resnet: {factory: pacs_resnet, weights: pacs/resnet.pt, choices: 4, targets: [20]}
     mobilenet: {factory: pacs_mobilenet, weights: pacs/mobilenet.pt, targets: [6], single: true}
     convnext: {factory: pacs_convnext, weights: pacs/convnext.pt, targets: [14, 19]}
     vit: {factory: pacs_vit, weights: pacs/vit.pt, targets: [14, 19]}
@@ -17,7 +19,7 @@ steel:
   shifts: [dim, blurred]
   images: [600, 300]
   models:
-    resnet: {factory: steel_resnet, weights: steel/resnet.pt, targets: [22]}
+    resnet: {factory: steel_resnet, weights: steel/resnet.pt, choices: 4, targets: [22]}
     mobilenet: {factory: steel_mobilenet, weights: steel/mobilenet.pt, targets: [25], single: true}
     convnext: {factory: steel_convnext, weights: steel/convnext.pt}
     vit: {factory: steel_vit, weights: steel/vit.pt}
@@ -26,7 +28,7 @@ office:
   source_domain: amazon
   images: [500, 200]
   models:
-    resnet: {factory: office_resnet, weights: office/resnet.pt}
+    resnet: {factory: office_resnet, weights: office/resnet.pt, choices: 4}
     mobilenet: {factory: office_mobilenet, weights: office/mobilenet.pt}
     convnext: {factory: office_convnext, weights: office/convnext.pt}
     vit: {factory: office_vit, weights: office/vit.pt}
@@ -45,9 +47,9 @@ cifar100:
   tuning_starts_at: 5000
   source_domain: clean
   few_classes_in: [fog, jpeg_compression]
-  images: [300, 100]
+  images: [200, 100]
   models:
-    resnet32: {factory: resnet32_cifar100}
+    resnet32: {factory: resnet32_cifar100, choices: 6}
 imagenet:
   data: {benchmark: imagenetc, root: ., clean_root: imagenet/val, image_list: ImageNet-C/image_list.txt}
   tuning_starts_at: 128

@@ -115,7 +115,8 @@ class Trial:
             yield from run("in turn, batch 1", [p.take(slice(200)) for p in (*shifted, clean)], 1)
         for length in (4, 1000):
             yield from run("runs", [streams.in_runs(clean.take(slice(300)), length)])
-        clean, choices = self.read(self.clean, POOL), 2 if self.options.quick else 10
+        clean = self.read(self.clean, POOL)
+        choices = 2 if self.options.quick else self.model.get("choices", 10)
         half = clean.labels <= clean.labels.max() // 2
         yield from run("half", [clean.take(half).take(slice(200))])
         for label, part in streams.dominated(clean, choices):

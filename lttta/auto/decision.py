@@ -13,7 +13,7 @@ FEWEST_CLASSES = 4
 # More is the control's own bias, and no further evidence.
 MOST_SURVIVAL = 1.15
 # The recovery asked of statistics that do nothing but recentre and stretch the logits.
-RECENTRING = 1.25
+RECENTRING = 1.35
 
 
 class Options(NamedTuple):
@@ -88,17 +88,16 @@ class Thresholds:
 
     def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         if found is None or found.images < self.fewest_images * (1 + self._risky(found, before)):
-            # One shift often follows another, and the early norms alone do little harm.
-            interim = before._replace(late=False, centred=False, reason="awaiting new evidence")
-            return interim if before.early else UNDECIDED
+            return self._meanwhile(found, before, can)
         small = found.classes < FEWEST_CLASSES
         if small and (self._crowded(found) or found.change < self.clear_shift):
             return SMALL_MODEL if self._crowded(found) else NO_SHIFT
         ease = self.hysteresis if before.adapting else 1
         # A mild shift looks much like an unusual mix of classes, and gets only an even blend.
-        clear = max(found.lean, found.change / (1 if found.covers else 2)) > self.clear_shift / ease
+        careful = not (found.covers and can.blend)
+        clear = max(found.lean, found.change / (1 + careful)) > self.clear_shift / ease
         least_change = self.mild_shift if found.covers else self.clear_shift
-        changed = found.change > least_change / ease and (clear or can.blend and found.covers)
+        changed = found.change > least_change / ease and (clear or not careful)
 
         balanced = self._holds_many_classes(found, before, can, ease)
         artefact = self._lean_is_the_shifts(found, before, ease)
@@ -107,7 +106,7 @@ class Thresholds:
         broken = found.early_concentration > found.frozen_concentration + self.most_concentration
         early = early and can.early and (found.repeats or not broken)
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
-        centred = artefact or balanced and clear and self._survives(found, ease)
+        centred = artefact or balanced and (clear or found.covers) and self._survives(found, ease)
         centred = centred and not (late or small)
         if not (early or centred):
             return FEW_CLASSES if self._crowded(found) and not balanced else NO_SHIFT
@@ -123,6 +122,16 @@ class Thresholds:
             frozen_share=share if clear else 0.5,
         )
 
+    def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
+        """One shift often follows another, so the early norms go on.
+
+        With no blend to soften them, they stop as soon as they seem to change little.
+        """
+        idle = found and found.images >= self.fewest_images / 3 and found.change < self.clear_shift
+        if idle and not can.blend or not before.early:
+            return UNDECIDED
+        return before._replace(late=False, centred=False, reason="awaiting new evidence")
+
     def _holds_many_classes(
         self, found: Evidence, before: Decision, can: Options, ease: float
     ) -> bool:
@@ -131,16 +140,20 @@ class Thresholds:
         least = self.least_recovery / ease
         if self._risky(found, before):
             most -= 0.75 / found.images  # About the error of a few images' concentration.
-            least = inf if found.like_reference else least
+            # For textures there is no control, so the statistics must remove the whole lean.
+            textures = found.covers and found.content <= self.least_content
+            if found.like_reference or textures and found.early_lean > self.mild_shift:
+                return False
         leaning = can.early and found.lean > self.clear_shift
-        if not before.adapting and (leaning or self._crowded(found)):
+        if not before.balanced and (leaning or self._risky(found, before)):
             # To merely recentre and stretch one class's logits also spreads them out.
             least = max(least, RECENTRING * found.correlation**2)
         return found.early_concentration < most and self._recovery(found, before, ease) > least
 
     def _lean_is_the_shifts(self, found: Evidence, before: Decision, ease: float) -> bool:
         """The second way: the predictions crowd, and do so upside down too."""
-        testable = found.content > self.least_content and found.lean < self.most_lean
+        testable = found.content > self.least_content / (ease if before.centred else 1)
+        testable = testable and found.lean < self.most_lean
         # The less content the control takes out, the less its survival says.
         errors = 0 if before.centred else 1 + max(1, 1 / max(found.content - 1, TINY))
         return testable and self._crowded(found) and self._survives(found, ease, errors)

@@ -21,7 +21,8 @@ class Evidence(NamedTuple):
         images: How many unrelated images every measure rests on.
         covers: Whether the images outnumber the classes. If not, missing ones would not show.
         lean: The size of the frozen model's mean logits, against their spread.
-        survival: The share of that lean which remains upside down.
+        early_lean: The same under the stream's early statistics.
+        survival: The share of the frozen model's lean which remains upside down.
         survival_error: Its standard error.
         content: How many times more the control disturbs logits than the view does, by variance.
         view_noise: The view's disturbance, against the spread.
@@ -41,6 +42,7 @@ class Evidence(NamedTuple):
     images: float
     covers: bool
     lean: float
+    early_lean: float
     survival: float
     survival_error: float
     content: float
@@ -75,6 +77,7 @@ def weigh(window: Window) -> Evidence | None:
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
         covers=len(early) >= len(lean),
         lean=math.sqrt(lean_squared) / _spread(frozen),
+        early_lean=_size(early.mean(0, keepdims=True)) / _spread(early),
         survival=1 - float(lost.mean()),
         survival_error=float(lost.std(ddof=1)) / math.sqrt(len(lost)),
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,

@@ -7,31 +7,34 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-BANDS = 8
+RINGS = 8
+# A spectrum ends in the three mean colours, which are the power at no frequency.
+BANDS = RINGS + 3
 # A mean and a variance need a few images on each side of a change.
 SHORTEST_SIDE = 4
 
 
 def spectra(images: Tensor) -> np.ndarray:
-    """Each image's log power in rings of frequency."""
+    """Each image's log power in rings of frequency, and its mean colour."""
     window, rings = (each.to(images) for each in _window_and_rings(*images.shape[2:]))
-    waves = torch.fft.rfft2((images - images.mean((2, 3), True)) * window, norm="ortho")
+    colours = images.mean((2, 3), True)
+    waves = torch.fft.rfft2((images - colours) * window, norm="ortho")
     power = (waves.real.square() + waves.imag.square()).mean(1).flatten(1)
-    return (power @ rings + 1e-7).log().float().cpu().numpy()
+    return torch.cat([(power @ rings + 1e-7).log(), colours.flatten(1)], 1).float().cpu().numpy()
 
 
 @lru_cache(4)
 def _window_and_rings(height: int, width: int) -> tuple[Tensor, Tensor]:
     down, across = (torch.hann_window(side + 2, False)[1:-1] for side in (height, width))
     radius = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
-    band = (radius.flatten() * 2**0.5 * BANDS).long().clamp(max=BANDS - 1)
-    return down[:, None] * across, F.normalize(F.one_hot(band, BANDS).float(), p=1, dim=0)
+    band = (radius.flatten() * 2**0.5 * RINGS).long().clamp(max=RINGS - 1)
+    return down[:, None] * across, F.normalize(F.one_hot(band, RINGS).float(), p=1, dim=0)
 
 
 def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The mean squared difference between every pair of spectra."""
     squares = np.einsum("ij,ij->i", first, first)[:, None] + np.einsum("ij,ij->i", second, second)
-    return np.maximum(squares - 2 * np.einsum("ik,jk->ij", first, second), 0) / BANDS
+    return np.maximum(squares - 2 * np.einsum("ik,jk->ij", first, second), 0) / RINGS
 
 
 def change_point(run: np.ndarray, least_t: float) -> int:
@@ -39,8 +42,8 @@ def change_point(run: np.ndarray, least_t: float) -> int:
     count = len(run)
     if count < 4 * SHORTEST_SIDE:
         return 0
-    # Neighbouring bands' differences are free of each image's own contrast.
-    features = np.diff(run.astype(np.float64), axis=1, prepend=0)
+    # Neighbouring rings' differences are free of each image's own contrast.
+    features = np.hstack([np.diff(run[:, :RINGS], prepend=0), run[:, RINGS:]]).astype(np.float64)
     features -= features.mean(0)
     before = np.arange(SHORTEST_SIDE, count - SHORTEST_SIDE + 1)
     between = features.cumsum(0)[before - 1] ** 2 * (count / (before * (count - before)))[:, None]
