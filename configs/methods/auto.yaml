@@ -21,6 +21,7 @@ model:
         clear_shift: 0.55  # Below it, a shift gets only the early statistics, in an even blend.
         most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
         least_recovery: 0.72  # Below it, adapting takes out what the images really share.
+        recentring: 1.35  # The least recovery instead, if statistics merely recentre the logits.
         least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
         least_survival: 0.99  # A lean is a shift's if this much of it remains upside down.
         most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.

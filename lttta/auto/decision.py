@@ -12,8 +12,6 @@ from lttta.errors import require
 FEWEST_CLASSES = 4
 # More is the control's own bias, and no further evidence.
 MOST_SURVIVAL = 1.15
-# The recovery asked of statistics that do nothing but recentre and stretch the logits.
-RECENTRING = 1.35
 
 
 class Options(NamedTuple):
@@ -74,6 +72,7 @@ class Thresholds:
     clear_shift: float
     most_concentration: float
     least_recovery: float
+    recentring: float
     least_content: float
     least_survival: float
     most_lean: float
@@ -106,7 +105,8 @@ class Thresholds:
         broken = found.early_concentration > found.frozen_concentration + self.most_concentration
         early = early and can.early and (found.repeats or not broken)
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
-        centred = artefact or balanced and (clear or found.covers) and self._survives(found, ease)
+        survives = self._survives(found, ease, errors=0 if clear or before.centred else 1)
+        centred = artefact or balanced and (clear or found.covers) and survives
         centred = centred and not (late or small)
         if not (early or centred):
             return FEW_CLASSES if self._crowded(found) and not balanced else NO_SHIFT
@@ -145,9 +145,10 @@ class Thresholds:
             if found.like_reference or textures and found.early_lean > self.mild_shift:
                 return False
         leaning = can.early and found.lean > self.clear_shift
-        if not before.balanced and (leaning or self._risky(found, before)):
-            # To merely recentre and stretch one class's logits also spreads them out.
-            least = max(least, RECENTRING * found.correlation**2)
+        if not before.balanced and (leaning or self._risky(found, before)) and found.distance < 1:
+            # The images could be one of the source's classes, and to merely recentre and stretch
+            # that class's logits would also spread them out.
+            least = max(least, self.recentring * found.correlation**2)
         return found.early_concentration < most and self._recovery(found, before, ease) > least
 
     def _lean_is_the_shifts(self, found: Evidence, before: Decision, ease: float) -> bool:

@@ -36,6 +36,7 @@ class Evidence(NamedTuple):
         offsets: The lean that the shift makes, under the early and the source's statistics.
         repeats: Whether the predictions come in runs of a class.
         like_reference: Whether there are reference images, and the window's resemble them.
+        distance: How far the images lie from the source's statistics, against their own spread.
     """
 
     classes: int
@@ -57,6 +58,7 @@ class Evidence(NamedTuple):
     offsets: np.ndarray
     repeats: bool = False
     like_reference: bool = False
+    distance: float = 0
 
 
 def weigh(window: Window) -> Evidence | None:

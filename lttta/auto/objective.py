@@ -140,7 +140,12 @@ class EvidenceGate(Objective):
         if found is not None:
             alike = self.reference is not None and self._distance() < ALIKE
             content = self._lasting_content(found, count)
-            found = found._replace(content=content, repeats=self.runs.found, like_reference=alike)
+            found = found._replace(
+                content=content,
+                repeats=self.runs.found,
+                like_reference=alike,
+                distance=self.bank.distance(),
+            )
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         self.decision = self.thresholds.decide(found, before, self.can)
         if self.decision.adapting != before.adapting:

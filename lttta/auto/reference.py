@@ -28,7 +28,7 @@ def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]
     sums: dict[str, Any] = dict.fromkeys(sites, 0)
 
     def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
-        features = output.movedim(_channel_axis(network, name), 1)  # type: ignore[arg-type]
+        features = output.movedim(_channel_axis(network, name), 1)
         sums[name] += moments_of(features).double() * len(output) / len(images)
 
     logits, powers = [], []
@@ -102,15 +102,15 @@ def _sites(network: Network) -> list[str]:
     stem = [name for name in around if not any(_within(each, name) for each in blocks)]
     maps = [name for name in blocks if len(network.shapes[name]) == 4]
     sites = [stem[-1] if blocks else first, *maps]
-    return [name for name in sites if _channel_axis(network, name) is not None]
+    return [name for name in sites if _channel_axis(network, name)]
 
 
-def _channel_axis(network: Network, name: str) -> int | None:
-    """Channels come first or last, and are as many as the site's last layer gives."""
+def _channel_axis(network: Network, name: str) -> int:
+    """Channels come first or last, and are as many as one of its layers gives. 0 if neither."""
     shape, site = network.shapes[name], network.model.get_submodule(name)
     widths = {len(layer.get_parameter("weight")) for layer in site.modules() if _has_weights(layer)}
     axes = (1, -1) if len(shape) == 4 else (-1, 1)
-    return next((axis for axis in axes if len(shape) > 2 and shape[axis] in widths), None)
+    return next((axis for axis in axes if len(shape) > 2 and shape[axis] in widths), 0)
 
 
 def _has_weights(layer: nn.Module) -> bool:

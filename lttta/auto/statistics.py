@@ -124,6 +124,19 @@ class StatisticsBank(nn.Module):
         for buffer in self.buffers():
             buffer.copy_(buffer.nan_to_num(0, 0, 0))
 
+    def distance(self) -> float:
+        """From the source's statistics to the window's at the first norm, in images' deviations."""
+        if not self.early or (filled := self.filled[0, 0]).sum() < 2:
+            return 0.0
+        moments, norm = self.get_buffer("moments_0")[0, :-1][filled], self.early[0]
+        mean, square = moments.chunk(2, 1)
+        offset = mean - norm.running_mean
+        power = (offset**2 + (square - mean**2).relu() + norm.eps) / (norm.running_var + norm.eps)
+        gaps = torch.cat([offset.mean(0), power.mean(0).log()])
+        deviations = torch.cat([offset.std(0), power.log().std(0)])
+        # Capped, so that a few channels which hardly vary cannot decide it.
+        return float((gaps / (deviations + 1e-6)).square().clamp(max=9).mean().sqrt())
+
     def likeness(self, distances: np.ndarray) -> np.ndarray:
         """A Gaussian kernel. Its floor keeps products from becoming denormal, which is slow."""
         return np.exp(-np.minimum(distances / self.width, 20))

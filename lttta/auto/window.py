@@ -55,7 +55,7 @@ class Window(nn.Module):
     def of(self, *kinds: str) -> list[np.ndarray]:
         """The logits of each kind, in order, for the images that have all of them."""
         rows = [KINDS.index(kind) for kind in kinds]
-        slots = self.slots[self.known[rows].all(0)[self.slots]]
+        slots = self.slots[self.known[rows][:, self.slots].all(0)]
         return [self.logits[row, slots] for row in rows]
 
     def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:

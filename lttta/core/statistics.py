@@ -29,7 +29,7 @@ class StreamNorm(nn.Module):
         for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
             value = getattr(norm, name, None)
             trains = isinstance(value, nn.Parameter)
-            (self.register_parameter if trains else self.register_buffer)(name, value)  # type: ignore[arg-type]
+            (self.register_parameter if trains else self.register_buffer)(name, value)
         # timm fuses the activation into its norms.
         self.act = getattr(norm, "act", None)
 
@@ -100,5 +100,5 @@ class Statistics(ABC):
                     f"source's statistics with {option('model.statistics', None)}."
                 )
             if layer not in converted:
-                converted[layer] = self.convert(layer, processes)  # type: ignore[arg-type]
+                converted[layer] = self.convert(layer, processes)
             model.set_submodule(name, converted[layer])

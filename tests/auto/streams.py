@@ -17,6 +17,7 @@ EAGER = {"objective.probe_every": 2} | {
         "clear_shift": 0,
         "most_concentration": 9,
         "least_recovery": 0,
+        "recentring": 0,
         "least_content": 0,
         "least_survival": 0,
         "most_view_noise": 99,

@@ -89,6 +89,7 @@ def test_results_state_the_cost_and_the_use_of_source_data(method, unbroken):
     results, preset = read_results(unbroken(method)[0]), presets.load(method)
     assert results["complete"] and [domain["samples"] for domain in results["domains"]] == [10, 10]
     assert results["protocol"]["source_data"] == ("source_data" in preset)
+    assert results["status"] is None or results["status"].startswith("adapting")
     assert 6 <= results["cost"]["forwards"] <= 6 * preset["forwards"]
     assert results["cost"]["backwards"] <= 6 * preset["backwards"]
 
