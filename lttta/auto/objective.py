@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
-from lttta.auto.evidence import Evidence, weigh
+from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes
+from lttta.auto.schedule import Schedule
 from lttta.auto.spectra import change_point, spectra
 from lttta.auto.statistics import StatisticsBank
 from lttta.auto.views import upside_down
@@ -55,8 +56,6 @@ class EvidenceGate(Objective):
         require("objective.probe_every", probe_every, 1, most)
         self.thresholds, self.size, self.change_t = thresholds, window, change_t
         self.probe_every, self.steady, self.class_runs = probe_every, steady, class_runs
-        # After a change, as many images are probed at once as a whole window would bring.
-        self.probe_first = 0 if steady else window // probe_every
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
@@ -65,13 +64,12 @@ class EvidenceGate(Objective):
         self.reference = learner.reference
         learned = learner.network.changed
         self.can = Options(learned or bool(self.bank.early), bool(self.bank.late), not self.steady)
+        self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
-        self.content = np.zeros(2)
+        self.content = np.zeros(2)  # Fading sums of images, and of the logarithm of the content.
         self.offset = np.zeros(learner.classes, np.float32)
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
-        # Spare probes, which keep a stream of many changes from costing more than a steady one.
-        self.credit = 2.0 * self.probe_first
 
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         with torch.no_grad():
@@ -114,18 +112,7 @@ class EvidenceGate(Objective):
         """Make the passes that the evidence needs. Returns whether there were any."""
         decision, window = self.decision, self.window
         numbers = np.arange(window.end - len(passes.images), window.end)
-        self.credit = min(2 * self.probe_first, self.credit + len(numbers) / self.probe_every / 2)
-        first = numbers < window.start + self.probe_first
-        if not decision.adapting:
-            first &= first.cumsum() <= self.credit
-            self.credit -= int(first.sum())
-        every, phases = self.probe_every, [0, 0, 0]
-        if self.steady:  # In turn. With no statistics to try, the other two come more often.
-            every = every if self.can.early else max(2, every * 2 // 3)
-            phases = [every // 4, 0, every // 2]
-        elif decision.adapting and not decision.late:  # The prediction makes most of their passes.
-            every = 2
-        pairs, views, controls = (first | (numbers % every == phase) for phase in phases)
+        pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
         passes(self._network)  # First, so that the probes' statistics rest on the whole batch.
         passes("frozen", rows=pairs)
@@ -172,9 +159,8 @@ class EvidenceGate(Objective):
             frozen = passes("frozen")
             if decision.late:  # The late statistics take the lean out of the other logits.
                 frozen = frozen - passes.mean_of_similar("frozen")
-            logits = logits * (1 - decision.frozen_share) + frozen * max(
-                decision.frozen_share, 1e-6
-            )
+            share = max(decision.frozen_share, TINY)  # A masked logit times zero would be NaN.
+            logits = logits * (1 - share) + frozen * share
         return logits - torch.from_numpy(self.offset).to(logits) if decision.centred else logits
 
     @property
@@ -215,10 +201,11 @@ class EvidenceGate(Objective):
             "decision": self.decision._asdict(),
             "content": self.content.tolist(),
             "offset": torch.from_numpy(self.offset),
-            **{name: getattr(self, name) for name in ("since", "adapted", "credit")},
+            "since": self.since,
+            "adapted": self.adapted,
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.decision, self.offset = Decision(**state["decision"]), state["offset"].cpu().numpy()
         self.content = np.array(state["content"])
-        self.since, self.adapted, self.credit = state["since"], state["adapted"], state["credit"]
+        self.since, self.adapted = state["since"], state["adapted"]
