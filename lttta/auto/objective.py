@@ -17,7 +17,7 @@ from lttta.auto.statistics import StatisticsBank
 from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
 from lttta.core.parts import LearnerView, Objective, Outcome
-from lttta.errors import require
+from lttta.errors import InputError, option, require
 
 PIECE = 32
 # Images within this many of the reference's deviations are like it.
@@ -49,11 +49,15 @@ class EvidenceGate(Objective):
         class_runs: bool = True,
     ) -> None:
         super().__init__()
-        require("objective.window", window, max(16, 2 * thresholds.fewest_images), 4096)
+        require("objective.window", window, 16, 4096)
+        require("objective.probe_every", probe_every, 1)
         require("objective.change_t", change_t, 1)
-        # A window must hold the probes that the boldest decision takes.
-        most = window // max(2, 2 * thresholds.fewest_images)
-        require("objective.probe_every", probe_every, 1, most)
+        if window < (least := 2 * max(1, thresholds.fewest_images) * probe_every):
+            raise InputError(
+                f"A window of {window} images holds too few probes ever to adapt. Raise "
+                f"{option('model.objective.window')} to {least}, or lower "
+                f"{option('model.objective.probe_every')}."
+            )
         self.thresholds, self.size, self.change_t = thresholds, window, change_t
         self.probe_every, self.steady, self.class_runs = probe_every, steady, class_runs
 

@@ -53,8 +53,6 @@ def candidates(learner: Learner, sample: Sample | None) -> list[Candidate]:
         if (lean := objective.lean(each.model, images)) is not None:  # type: ignore[union-attr]
             model = each.model.less(lean, network.head, images[:2])
             centred += [
-                each._replace(
-                    name=f"{each.name}, centred", network=role, takes_statistics=True, model=model
-                )
+                each._replace(name=f"{each.name}, centred", takes_statistics=True, model=model)
             ]
     return [*offered, *centred, frozen]

@@ -4,6 +4,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
 from lttta.core.source import hash_tensors
 from lttta.core.version import __version__
 from lttta.data import StreamData
@@ -40,10 +43,8 @@ def describe(
         "data": data.protocol(),
         "resets": method.reset.description if method.reset else None,
         "source_data": method.fitted_kind is not None or referred,
-        "reference": Path(folder).name if folder and method.takes_reference else None,
-        "initial_state": hash_tensors(initial.get("learned") or initial["learner"]["student"])
-        if initial
-        else None,
+        "reference": (Path(folder).name if folder else "its state's") if referred else None,
+        "initial_state": _hash_of(initial) if initial else None,
         "seed": module.seed,
         "precision": config["trainer"]["precision"],
         "baseline": config["baseline"],
@@ -52,3 +53,10 @@ def describe(
             **{name: version(name) for name in ("torch", "lightning")},
         },
     }
+
+
+def _hash_of(state: dict[str, Any]) -> str:
+    """Of its trained weights, or where nothing trains, of all else that it brings."""
+    rest = tree_leaves([state["learner"]["memory"], state.get("learned"), state.get("reference")])
+    tensors = {str(index): each for index, each in enumerate(rest) if isinstance(each, Tensor)}
+    return hash_tensors(state["learner"]["student"] or tensors)

@@ -193,7 +193,7 @@ def test_the_summary_and_tensorboard_say_what_it_does(tmp_path, capsys):
     "setting",
     [
         "objective.window=3",
-        "objective.probe_every=16",
+        "objective.probe_every=0",
         "statistics.early=2",
         "objective.thresholds.hysteresis=0.5",
     ],
@@ -203,6 +203,12 @@ def test_bad_settings_are_refused(setting, stream, tmp_path, capsys):
         main(["test", *stream, "--method=auto", f"--model.{setting}", f"--output={tmp_path}"]) == 2
     )
     assert f"--model.{setting.partition('=')[0]} must be" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("setting", [{"objective.window": 64}, {"objective.probe_every": 16}])
+def test_settings_under_which_it_could_never_adapt_are_refused(setting):
+    with pytest.raises(InputError, match="too few probes.*window.*probe_every"):
+        lttta.adapt(tiny(), overrides=setting)
 
 
 @pytest.mark.parametrize("build", [tiny, without_norms])

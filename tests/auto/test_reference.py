@@ -139,6 +139,15 @@ def test_a_run_records_it_and_resumes_and_exports_without_the_folder(command, tm
     )
 
 
+def test_runs_from_different_states_are_told_apart(command):
+    command += ["--data.samples_per_domain=32"]
+    assert main([*command, "--model.reference=normal", "--output=first"]) == 0
+    for earlier, later in (("first", "second"), ("second", "third")):
+        assert main([*command, f"--state={earlier}", f"--output={later}"]) == 0
+    second, third = (read_results(run)["protocol"] for run in ("second", "third"))
+    assert second["initial_state"] != third["initial_state"] and third["reference"] == "its state's"
+
+
 def test_bad_references_are_refused(command, capsys):
     write_digits("few", per_class=1)
     for folder, words in (("nowhere", "Cannot list"), ("few", "at least 16")):
