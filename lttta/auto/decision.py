@@ -12,6 +12,8 @@ from lttta.errors import require
 FEWEST_CLASSES = 4
 # More is the control's own bias, and no further evidence.
 MOST_SURVIVAL = 1.15
+# Under a shift, the frozen logits still differ between images much as the adapted ones do.
+LEAST_CORRELATION = 0.55
 
 
 class Options(NamedTuple):
@@ -142,7 +144,11 @@ class Thresholds:
             most -= 0.75 / found.images  # About the error of a few images' concentration.
             # For textures there is no control, so the statistics must remove the whole lean.
             textures = found.covers and found.content <= self.least_content
-            if found.like_reference or textures and found.early_lean > self.mild_shift:
+            # Statistics can also blow one class's noise up into logits that are all new.
+            scrambled = (
+                found.covers and found.correlation < LEAST_CORRELATION and found.restored < 1.2
+            )
+            if found.like_reference or scrambled or textures and found.early_lean > self.mild_shift:
                 return False
         leaning = can.early and found.lean > self.clear_shift
         if not before.balanced and (leaning or self._risky(found, before)) and found.distance < 1:

@@ -127,7 +127,7 @@ def test_a_bias_that_comes_with_a_domain_is_not_taken_for_runs(seed):
     assert not filtered(classes, 2, 4.0 * domains[:, None].expand(-1, BANDS).float().numpy())[2]
 
 
-def test_statistics_that_only_recentre_and_stretch_one_class_are_no_evidence():
+def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence():
     window = window_of(0, [0], shift=0, content_kept=1)
     (frozen,) = window.of("frozen")
     stretched = (frozen - frozen.mean(0)) * 1.7
@@ -135,6 +135,9 @@ def test_statistics_that_only_recentre_and_stretch_one_class_are_no_evidence():
     found, options = weigh(window), Options(True, True, True)
     assert found.restored > THRESHOLDS.least_recovery and found.early_concentration < 0.02
     assert not THRESHOLDS.decide(found, UNDECIDED, options).adapting
-    window.record("early", window.slots, np.random.default_rng(0).permutation(stretched))
+    scrambled = np.random.default_rng(0).permutation(stretched)
+    window.record("early", window.slots, scrambled)
+    assert not THRESHOLDS.decide(weigh(window), UNDECIDED, options).adapting
+    window.record("early", window.slots, 0.7 * (stretched + scrambled))
     assert THRESHOLDS.decide(found := weigh(window), UNDECIDED, options).late
     assert not THRESHOLDS.decide(found._replace(like_reference=True), UNDECIDED, options).adapting
