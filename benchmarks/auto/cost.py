@@ -35,9 +35,8 @@ def time_batches(
     models = {name: lttta.adapt(source.model, name, **given) for name in methods}
     seconds: dict[str, list[float]] = {name: [] for name in methods}
     for model in models.values():
-        model(images[:batch])
-        model.reset()
-    for images_of_batch in images.split(batch):
+        model(images[:2])  # It is built from its first batch.
+    for images_of_batch in images[2:].split(batch):
         for name, model in models.items():
             start = time.process_time()
             model(images_of_batch)

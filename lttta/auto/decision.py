@@ -144,10 +144,7 @@ class Thresholds:
             most -= 0.75 / found.images  # About the error of a few images' concentration.
             # For textures there is no control, so the statistics must remove the whole lean.
             textures = found.covers and found.content <= self.least_content
-            # Statistics can also blow one class's noise up into logits that are all new.
-            scrambled = (
-                found.covers and found.correlation < LEAST_CORRELATION and found.restored < 1.2
-            )
+            scrambled = self._scrambled(found)
             if found.like_reference or scrambled or textures and found.early_lean > self.mild_shift:
                 return False
         leaning = can.early and found.lean > self.clear_shift
@@ -161,6 +158,11 @@ class Thresholds:
         """The second way: the predictions crowd, and do so upside down too."""
         testable = found.content > self.least_content / (ease if before.centred else 1)
         testable = testable and found.lean < self.most_lean
+        if self._risky(found, before) and found.change > self.mild_shift:
+            # One class of texture can pass for objects by chance, but statistics then flatten it.
+            doubtful = found.content < self.least_content * self.hysteresis**2
+            if doubtful and (found.restored < self.least_recovery or self._scrambled(found)):
+                return False
         # The less content the control takes out, the less its survival says.
         errors = 0 if before.centred else 1 + max(1, 1 / max(found.content - 1, TINY))
         return testable and self._crowded(found) and self._survives(found, ease, errors)
@@ -182,6 +184,10 @@ class Thresholds:
         survival, error = found.survival, found.survival_error
         survival = survival + error if before.adapting else min(survival, max(1, survival - error))
         return found.restored * min(survival, MOST_SURVIVAL)
+
+    def _scrambled(self, found: Evidence) -> bool:
+        """Statistics can blow one class's noise up into logits that are all new."""
+        return found.covers and found.correlation < LEAST_CORRELATION and found.restored < 1.2
 
     def _crowded(self, found: Evidence) -> bool:
         return found.frozen_concentration > self.most_concentration

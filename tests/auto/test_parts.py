@@ -141,3 +141,12 @@ def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence():
     window.record("early", window.slots, 0.7 * (stretched + scrambled))
     assert THRESHOLDS.decide(found := weigh(window), UNDECIDED, options).late
     assert not THRESHOLDS.decide(found._replace(like_reference=True), UNDECIDED, options).adapting
+
+
+@pytest.mark.parametrize(
+    ("content", "restored", "adapts"), [(1.4, 0.5, False), (1.4, 1, True), (3, 0.5, True)]
+)
+def test_doubtful_objects_that_statistics_flatten_are_left(content, restored, adapts):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
+    found = found._replace(content=content, restored=restored, change=1, survival=1.2)
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
