@@ -25,8 +25,11 @@ def spectra(images: Tensor) -> np.ndarray:
 
 @lru_cache(4)
 def _window_and_rings(height: int, width: int) -> tuple[Tensor, Tensor]:
-    down, across = (torch.hann_window(side + 2, False)[1:-1] for side in (height, width))
-    radius = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
+    # Some frequencies lie on a ring's edge, where the default dtype's rounding would place them.
+    fixed = torch.float32
+    down, across = (torch.hann_window(n + 2, False, dtype=fixed)[1:-1] for n in (height, width))
+    rows, columns = torch.fft.fftfreq(height, dtype=fixed), torch.fft.rfftfreq(width, dtype=fixed)
+    radius = torch.hypot(rows[:, None], columns)
     band = (radius.flatten() * 2**0.5 * RINGS).long().clamp(max=RINGS - 1)
     return down[:, None] * across, F.normalize(F.one_hot(band, RINGS).float(), p=1, dim=0)
 
