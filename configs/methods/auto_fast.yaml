@@ -5,3 +5,4 @@ model:
   objective:
     init_args:
       steady: true  # One pass an image, and at most one probe.
+  health_every: 0  # Its pass of the frozen model would make a frame slower.

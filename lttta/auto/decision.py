@@ -35,6 +35,7 @@ class Decision(NamedTuple):
         mirrored: Whether the view may be averaged in.
         by_likeness: Whether similar images count for more in the statistics.
         frozen_share: The frozen model's share of the logits.
+        suspect: Whether the predictions crowd for a reason that may be a shift's.
     """
 
     reason: str
@@ -45,6 +46,7 @@ class Decision(NamedTuple):
     mirrored: bool = False
     by_likeness: bool = False
     frozen_share: float = 0.5
+    suspect: bool = False
 
     @property
     def adapting(self) -> bool:
@@ -60,7 +62,9 @@ class Decision(NamedTuple):
 UNDECIDED = Decision("too few unrelated images to tell")
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")
-SMALL_MODEL = Decision("the model has too few classes to tell a shift from one common class")
+SMALL_MODEL = Decision(
+    "the model has too few classes to tell a shift from one common class", suspect=True
+)
 LEANS = "the predictions lean the same way when the images are upside down"
 CHANGES = "they differ enough from the source's to change the predictions"
 
@@ -101,7 +105,7 @@ class Thresholds:
         changed = found.change > least_change / ease and (clear or not careful)
 
         balanced = self._holds_many_classes(found, before, can, ease)
-        artefact = self._lean_is_the_shifts(found, before, ease)
+        artefact = self._lean_is_the_shifts(found, before, can, ease)
         early = artefact or changed and (balanced or self._goes_on(found, before, can, ease))
         # Statistics that crowd the predictions have broken the model.
         broken = found.early_concentration > found.frozen_concentration + self.most_concentration
@@ -111,7 +115,10 @@ class Thresholds:
         centred = artefact or balanced and (clear or found.covers) and survives
         centred = centred and not (late or small)
         if not (early or centred):
-            return FEW_CLASSES if self._crowded(found) and not balanced else NO_SHIFT
+            if balanced or not self._crowded(found):
+                return NO_SHIFT
+            survival = found.survival + found.survival_error
+            return FEW_CLASSES._replace(suspect=survival > self.least_survival / self.hysteresis)
         share = max(self.least_frozen_share * (late or centred), found.agreement / 2)
         return Decision(
             LEANS if centred else CHANGES,
@@ -154,10 +161,16 @@ class Thresholds:
             least = max(least, self.recentring * found.correlation**2)
         return found.early_concentration < most and self._recovery(found, before, ease) > least
 
-    def _lean_is_the_shifts(self, found: Evidence, before: Decision, ease: float) -> bool:
+    def _lean_is_the_shifts(
+        self, found: Evidence, before: Decision, can: Options, ease: float
+    ) -> bool:
         """The second way: the predictions crowd, and do so upside down too."""
         testable = found.content > self.least_content / (ease if before.centred else 1)
         testable = testable and found.lean < self.most_lean
+        if self._risky(found, before) and can.early and found.distance < 1:
+            # A class's colour survives upside down too. Images within the source's range may be
+            # one class, unless adapting turns all of their lean into differences.
+            testable = testable and found.restored * min(found.survival, MOST_SURVIVAL) >= 1
         if self._risky(found, before) and found.change > self.mild_shift:
             # One class of texture can pass for objects by chance, but statistics then flatten it.
             doubtful = found.content < self.least_content * self.hysteresis**2

@@ -81,7 +81,7 @@ class EvidenceGate(Objective):
             logits = torch.cat([self._follow(learner, piece, spectra(piece)) for piece in pieces])
         decision = self.decision
         flags = {"adapting": decision.adapting, "late_statistics": decision.late}
-        flags |= {"centred": decision.centred, "class_runs": self.runs.found}
+        flags |= {"centred": decision.centred, "class_runs": self._uses_prior}
         learner.signals.update({name: float(flag) for name, flag in flags.items()})
         if self.reference is not None and len(self.window.slots):
             learner.signals["reference_distance"] = self._distance()
@@ -107,7 +107,13 @@ class EvidenceGate(Objective):
             self.bank.wipe()
             return passes("frozen")
         self.adapted += len(images) * self.decision.adapting
-        return self.runs(logits, powers) if self.class_runs else logits
+        with_prior = self.runs(logits, powers) if self.class_runs else logits
+        return with_prior if self._uses_prior else logits
+
+    @property
+    def _uses_prior(self) -> bool:
+        """It would deepen a collapse into one class."""
+        return self.runs.found and not self.decision.suspect
 
     def _forget(self, count: int) -> None:
         self.bank.clear(self.window.forget(count))
@@ -178,7 +184,7 @@ class EvidenceGate(Objective):
             words += decision.reason
         else:
             words = f"{decision.reason}: frozen"
-        if self.runs.found:
+        if self._uses_prior:
             words += "; classes come in runs, so recent predictions serve as a prior"
         facts = [f"adapted {self.adapted:,} of {seen:,} images"]
         if self.reference is not None and len(self.window.slots):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from lttta.auto.evidence import concentration
+from lttta.auto.recolouring import Recolouring
 from lttta.auto.spectra import spectra
 from lttta.core.health import moments_of
 from lttta.core.network import Network
@@ -19,17 +20,25 @@ PIECE = 16
 # A reference counts as mixed up to this concentration: that of a few equal classes.
 MIXED = 0.1
 DEPTHS = ("early", "late")
+COVARIANCE = "covariance"
 
 
 @torch.no_grad()
 def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]:
-    """The mean and the variance of the images' spectra, and of the channels at each site."""
+    """The mean and the variance of the images' spectra, and of the channels at each site.
+
+    Where a patch embedding is the only site, its whole covariance is kept too.
+    """
     sites = [] if any(map(has_running_statistics, network.modules())) else _sites(network)
     sums: dict[str, Any] = dict.fromkeys(sites, 0)
+    products = []
 
     def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
         features = output.movedim(_channel_axis(network, name), 1)
         sums[name] += moments_of(features).double() * len(output) / len(images)
+        if len(sites) == 1 and _embeds_patches(layer):
+            rows = features.movedim(1, -1).flatten(0, -2).cpu().double()
+            products.append(rows.T @ rows / len(rows) * len(output) / len(images))
 
     logits, powers = [], []
     with ExitStack() as hooks:
@@ -47,6 +56,8 @@ def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]
         if mixed or not late:
             moments = torch.stack([mean, (square - mean**2).relu()])
             measured[f"{DEPTHS[late]}/{name}"] = moments.float()
+        if products:
+            measured[COVARIANCE] = (sum(products) - mean.outer(mean)).float()
     return measured
 
 
@@ -62,6 +73,8 @@ def insert_norms(network: Network, measured: Mapping[str, Tensor]) -> None:
         del norm.weight, norm.bias
         norm.register_buffer("weight", (variance + norm.eps).sqrt())
         norm.register_buffer("bias", mean.clone())
+        if COVARIANCE in measured:
+            norm.act = Recolouring(mean, measured[COVARIANCE].to(mean))
         site = network.model.get_submodule(name)
         # Inside a layer, since a Sequential would run a new child by itself.
         path, holder = next(each for each in site.named_modules() if _has_weights(each[1]))
@@ -119,3 +132,8 @@ def _has_weights(layer: nn.Module) -> bool:
 
 def _within(name: str, outer: str) -> bool:
     return name == outer or name.startswith(f"{outer}.")
+
+
+def _embeds_patches(stem: nn.Module) -> bool:
+    convolutions = [layer for layer in stem.modules() if isinstance(layer, nn.Conv2d)]
+    return all(layer.stride == layer.kernel_size for layer in convolutions)

@@ -17,7 +17,7 @@ class Probes(NamedTuple):
 
 
 class Schedule(nn.Module):
-    """One image in `every`, and unless `steady`, a burst after each change."""
+    """One image in `every`, and a burst after each change. If `steady`, a burst is spread out."""
 
     def __init__(self, every: int, window: int, steady: bool, has_statistics: bool) -> None:
         super().__init__()
@@ -25,22 +25,24 @@ class Schedule(nn.Module):
         # With no statistics to try, pairs cost nothing, and the other probes can come more often.
         self.every = max(2, every * 2 // 3) if steady and not has_statistics else every
         # As many images as a whole window would bring.
-        self.burst = 0 if steady else window // every
+        self.burst = window // every
         # It keeps a stream of many changes and no shift from costing much more than a calm one.
         self.credit = 2.0 * self.burst
 
     def forward(self, numbers: np.ndarray, changed_at: int, decision: Decision) -> Probes:
         self.credit = min(2 * self.burst, self.credit + len(numbers) / self.every / 2)
-        burst = numbers < changed_at + self.burst
-        if not decision.adapting:
-            burst &= burst.cumsum() <= self.credit
-            self.credit -= int(burst.sum())
-        every, phases = self.every, [0, 0, 0]
+        burst = numbers < changed_at + self.burst * (1 + self.steady)
+        if self.steady or not decision.adapting:
+            # A steady burst adds one pass to about every other image, and the other kind three.
+            price = 1 / 4 if self.steady else 1
+            burst &= burst.cumsum() * price <= self.credit
+            self.credit -= int(burst.sum()) * price
         if self.steady:  # In turn, so that no frame takes two.
-            phases = [every // 4, 0, every // 2]
-        elif decision.adapting and not decision.late:  # The prediction makes most of their passes.
-            every = 2
-        return Probes(*(burst | (numbers % every == phase) for phase in phases))
+            every = np.where(burst, min(3, self.every), self.every)
+            return Probes(*(numbers % every == every * turn // 3 for turn in (1, 0, 2)))
+        # While adapting, the prediction makes most of the probes' passes.
+        often = decision.adapting and not decision.late
+        return Probes(*[burst | (numbers % (2 if often else self.every) == 0)] * 3)
 
     def get_extra_state(self) -> float:
         return self.credit

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.auto import reference
+from lttta.auto.recolouring import Recolouring
 from lttta.core.network import Network
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.statistics import Statistics, StreamNorm, is_frozen_batchnorm
@@ -115,9 +116,14 @@ class StatisticsBank(nn.Module):
             moments[:, -1] = torch.cat([mean, variance + mean**2])
             self.register_buffer(f"moments_{index}", moments)
         self.register_buffer("filled", torch.zeros(VIEWS, 2, window, dtype=torch.bool))
+        after = self.early[0].act if self.early else None
+        self.recolouring = after if isinstance(after, Recolouring) else None
 
     def clear(self, slots: np.ndarray) -> None:
+        before = self.filled[0, 0].sum()
         self.filled[:, :, torch.from_numpy(slots)] = False
+        if self.recolouring is not None:
+            self.recolouring.fade(self.filled[0, 0].sum() / before.clamp(min=1))
 
     def wipe(self) -> None:
         """A weight of zero does not hide a NaN."""
@@ -163,9 +169,13 @@ class StatisticsBank(nn.Module):
             weights = weights.to(norms[0].running_mean)
             for norm in norms:
                 norm.guide = Guide(next(buffers)[view], weights, own)
+        if self.recolouring is not None and keep and view == 0:
+            self.recolouring.processes = self.early[0].processes
         try:
             yield
         finally:
+            if self.recolouring is not None:
+                self.recolouring.processes = None
             for norm in self.early + self.late:
                 norm.guide = None
 

@@ -116,7 +116,7 @@ def test_frozen_batchnorm_adapts_like_batchnorm(model):
     [
         ("auto", "clean", 1.6),
         ("auto", "blur", 3.7),
-        ("auto_fast", "clean", 1.4),
+        ("auto_fast", "clean", 1.45),
         ("auto_fast", "blur", 1.5),
     ],
 )
@@ -138,7 +138,7 @@ def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):
         adapted(frame)
         passes.append(sum(sizes))
         sizes.clear()
-    assert set(passes) <= {1, 2, 3} and np.median(passes) == 1 and passes.count(3) < 6
+    assert set(passes) <= {1, 2, 3} and np.mean(passes) < 1.55 and passes.count(3) < 6
     assert "adapted 0 of" not in adapted.status()
 
 

@@ -9,8 +9,10 @@ import lttta
 from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Options, Thresholds
 from lttta.auto.evidence import concentration, weigh
-from lttta.auto.spectra import BANDS, change_point
+from lttta.auto.recolouring import Recolouring
+from lttta.auto.spectra import BANDS, _window_and_rings, change_point, spectra
 from lttta.auto.window import Window
+from lttta.core.parallel import Processes
 from lttta.methods import presets
 from tests.auto.streams import EAGER, error, stream_of
 from tests.models import digits
@@ -148,5 +150,41 @@ def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence():
 )
 def test_doubtful_objects_that_statistics_flatten_are_left(content, restored, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(content=content, restored=restored, change=1, survival=1.2)
+    found = found._replace(content=content, restored=restored, change=1, survival=1.2, distance=2)
     assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
+
+
+@pytest.mark.parametrize(
+    ("distance", "restored", "adapts"), [(0.7, 0.7, False), (0.7, 1, True), (2, 0.7, True)]
+)
+def test_a_lean_within_the_sources_range_may_be_a_classs_colour(distance, restored, adapts):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
+    found = found._replace(content=4, restored=restored, survival=1.1, distance=distance)
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
+
+
+def test_a_collapse_that_is_left_frozen_is_not_taken_for_a_run():
+    collapsed, common = window_of(0, range(10), 6, content_kept=1), window_of(0, [0], 0, 0.4)
+    assert decide(collapsed).suspect and not decide(collapsed).adapting
+    assert not decide(common).suspect
+
+
+def test_spectra_do_not_depend_on_the_default_dtype():
+    images, found = torch.rand(2, 3, 32, 32), []
+    for dtype in (torch.float64, torch.float32):
+        _window_and_rings.cache_clear()
+        torch.set_default_dtype(dtype)
+        found.append(spectra(images))
+    np.testing.assert_array_equal(*found)
+
+
+@SEEDS
+def test_recolouring_brings_correlations_towards_the_references(seed):
+    torch.manual_seed(seed)
+    target, mixing = torch.eye(6), torch.eye(6) + 0.5 * torch.rand(6, 6)
+    features = mixing @ torch.randn(64, 6, 100)
+    layer = Recolouring(torch.zeros(6), target)
+    torch.testing.assert_close(layer(features), features)
+    layer.processes = Processes()
+    before, after = (each.transpose(0, 1).flatten(1).cov() for each in (features, layer(features)))
+    assert (after - target).norm() < (before - target).norm() / 5

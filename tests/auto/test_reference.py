@@ -94,13 +94,26 @@ def test_each_family_gets_sites_that_start_as_the_identity(family, monkeypatch):
     assert adapted(images / 2).isfinite().all() and "statistics" in adapted.status()
 
 
-def test_it_works_on_another_device():
+@pytest.mark.parametrize(("family", "side"), [("plain", 16), ("vit", 32)])
+def test_it_works_on_another_device(family, side):
     with PretendGPU():
-        model = streams.plain().eval().to(DEVICE)
-        adapted = lttta.adapt(model, reference=REFERENCE, overrides=EAGER, check=False)
-        adapted(REFERENCE / 2)
+        model, images = FAMILIES[family][0]().eval().to(DEVICE), noise(16, side)
+        adapted = lttta.adapt(model, reference=images, overrides=EAGER, check=False)
+        adapted(images / 2)
         adapted.load_state_dict(adapted.state_dict())
-        assert adapted(REFERENCE / 2).isfinite().all() and "deviations" in adapted.status()
+        assert adapted(images / 2).isfinite().all() and "deviations" in adapted.status()
+
+
+def test_a_patch_embeddings_covariance_is_matched_and_saved():
+    model, images = FAMILIES["vit"][0]().eval(), noise(16)
+    first, second = (
+        lttta.adapt(model, reference=images, overrides=EAGER, check=False) for _ in range(2)
+    )
+    first(streams.F.avg_pool2d(images, 3, 1, 1))
+    matrix = first._learner.method.objective.bank.recolouring.matrix
+    assert not torch.allclose(matrix, torch.eye(len(matrix)), atol=0.01)
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first(images / 2), second(images / 2))
 
 
 def test_a_state_brings_its_statistics_and_no_pixels():
