@@ -17,11 +17,18 @@ LEAST_CORRELATION = 0.55
 
 
 class Options(NamedTuple):
-    """Whether there are early and late norms to adapt, and time to blend in the frozen model."""
+    """What there is to adapt with.
+
+    Attributes:
+        early: Whether there are early norms; `late` likewise.
+        blend: Whether there is time to blend in the frozen model.
+        borrowed: Whether the norms' statistics are a reference's, and not the model's own.
+    """
 
     early: bool
     late: bool
     blend: bool
+    borrowed: bool = False
 
 
 class Decision(NamedTuple):
@@ -167,7 +174,7 @@ class Thresholds:
         """The second way: the predictions crowd, and do so upside down too."""
         testable = found.content > self.least_content / (ease if before.centred else 1)
         testable = testable and found.lean < self.most_lean
-        if self._risky(found, before) and can.early and found.distance < 1:
+        if self._risky(found, before) and can.early and not can.borrowed and found.distance < 1:
             # A class's colour survives upside down too. Images within the source's range may be
             # one class, unless adapting turns all of their lean into differences.
             testable = testable and found.restored * min(found.survival, MOST_SURVIVAL) >= 1

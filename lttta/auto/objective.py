@@ -11,6 +11,7 @@ from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes
+from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
 from lttta.auto.spectra import change_point, spectra
 from lttta.auto.statistics import StatisticsBank
@@ -67,7 +68,8 @@ class EvidenceGate(Objective):
         self.runs = ClassRuns(learner.classes)
         self.reference = learner.reference
         learned = learner.network.changed
-        self.can = Options(learned or bool(self.bank.early), bool(self.bank.late), not self.steady)
+        early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
+        self.can = Options(learned or bool(early), bool(late), not self.steady, borrowed)
         self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
         self.content = np.zeros(2)  # Fading sums of images, and of the logarithm of the content.

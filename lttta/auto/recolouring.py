@@ -16,6 +16,7 @@ class Recolouring(nn.Module):
     acts as a filter on each patch, which can undo some blur and noise.
 
     Attributes:
+        view: Whose map is in use: the images', or their views'.
         processes: Set for a pass whose images are to be counted.
         total: The sum of the counted images' covariances.
         counts: How many images that holds, and how many have come since the map was last fitted.
@@ -27,36 +28,39 @@ class Recolouring(nn.Module):
     counts: Tensor
     matrix: Tensor
 
-    def __init__(self, mean: Tensor, covariance: Tensor) -> None:
+    def __init__(self, mean: Tensor, covariance: Tensor, views: int) -> None:
         super().__init__()
+        self.view = 0
         self.processes: Processes | None = None
         self.register_buffer("mean", mean.clone())
         self.register_buffer("covariance", covariance.clone())
-        self.register_buffer("total", torch.zeros_like(covariance))
-        self.register_buffer("counts", mean.new_zeros(2))
-        self.register_buffer("matrix", torch.eye(len(mean)).to(mean))
+        self.register_buffer("total", covariance.new_zeros(views, *covariance.shape))
+        self.register_buffer("counts", mean.new_zeros(views, 2))
+        self.register_buffer("matrix", torch.eye(len(mean)).repeat(views, 1, 1).to(mean))
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
             centred = at_least_float32(features).movedim(1, -1) - self.mean
             if self.processes is not None:
                 self._count(centred.flatten(1, -2), self.processes)
-            return (centred @ self.matrix + self.mean).movedim(-1, 1).to(features.dtype)
+            mapped = centred @ self.matrix[self.view] + self.mean
+        return mapped.movedim(-1, 1).to(features.dtype)
 
     def fade(self, kept: Tensor) -> None:
         self.total *= kept
-        self.counts[0] *= kept
+        self.counts[:, 0] *= kept
 
     def _count(self, tokens: Tensor, processes: Processes) -> None:
         rows = tokens.flatten(0, 1).nan_to_num(0, 0, 0)
         sums = rows.T @ rows / tokens.shape[1], rows.new_full((), len(tokens))
         total, images = map(processes.sum, sums) if processes.sharded else sums
-        self.total += total
-        self.counts += images
-        held, new = self.counts.tolist()
+        total, counts = self.total[self.view].add_(total), self.counts[self.view].add_(images)
+        held, new = counts.tolist()
         if new > held / 8:  # A fit costs about as much as a pass.
-            self.counts[1] = 0
-            self.matrix.copy_(_transport(self.total + self.covariance, held + 1, self.covariance))
+            counts[1] = 0
+            self.matrix[self.view].copy_(
+                _transport(total + self.covariance, held + 1, self.covariance)
+            )
 
 
 def _transport(total: Tensor, images: float, target: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lttta.auto.evidence import concentration
 from lttta.auto.recolouring import Recolouring
 from lttta.auto.spectra import spectra
+from lttta.auto.views import VIEWS
 from lttta.core.health import moments_of
 from lttta.core.network import Network
 from lttta.core.statistics import has_running_statistics
@@ -74,7 +75,7 @@ def insert_norms(network: Network, measured: Mapping[str, Tensor]) -> None:
         norm.register_buffer("weight", (variance + norm.eps).sqrt())
         norm.register_buffer("bias", mean.clone())
         if COVARIANCE in measured:
-            norm.act = Recolouring(mean, measured[COVARIANCE].to(mean))
+            norm.act = Recolouring(mean, measured[COVARIANCE].to(mean), VIEWS)
         site = network.model.get_submodule(name)
         # Inside a layer, since a Sequential would run a new child by itself.
         path, holder = next(each for each in site.named_modules() if _has_weights(each[1]))

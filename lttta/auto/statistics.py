@@ -13,13 +13,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.auto import reference
 from lttta.auto.recolouring import Recolouring
+from lttta.auto.views import VIEWS
 from lttta.core.network import Network
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.statistics import Statistics, StreamNorm, is_frozen_batchnorm
 from lttta.errors import require
-
-# The image itself, and its mirrored view.
-VIEWS = 2
 
 
 class SimilarImages(Statistics):
@@ -169,13 +167,14 @@ class StatisticsBank(nn.Module):
             weights = weights.to(norms[0].running_mean)
             for norm in norms:
                 norm.guide = Guide(next(buffers)[view], weights, own)
-        if self.recolouring is not None and keep and view == 0:
-            self.recolouring.processes = self.early[0].processes
+        if self.recolouring is not None:
+            self.recolouring.view = view
+            self.recolouring.processes = self.early[0].processes if keep else None
         try:
             yield
         finally:
             if self.recolouring is not None:
-                self.recolouring.processes = None
+                self.recolouring.view, self.recolouring.processes = 0, None
             for norm in self.early + self.late:
                 norm.guide = None
 

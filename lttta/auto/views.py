@@ -3,6 +3,9 @@
 from torch import Tensor
 from torch.nn import functional as F
 
+# The image itself, and its mirrored view, each have statistics of their own.
+VIEWS = 2
+
 
 def mirrored(images: Tensor) -> Tensor:
     """The view: flipped left to right, and smoothed by a half-pixel move. It keeps the content."""

@@ -183,7 +183,7 @@ def test_recolouring_brings_correlations_towards_the_references(seed):
     torch.manual_seed(seed)
     target, mixing = torch.eye(6), torch.eye(6) + 0.5 * torch.rand(6, 6)
     features = mixing @ torch.randn(64, 6, 100)
-    layer = Recolouring(torch.zeros(6), target)
+    layer = Recolouring(torch.zeros(6), target, views=1)
     torch.testing.assert_close(layer(features), features)
     layer.processes = Processes()
     before, after = (each.transpose(0, 1).flatten(1).cov() for each in (features, layer(features)))
