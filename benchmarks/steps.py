@@ -48,7 +48,7 @@ def adapted(model: nn.Module, method: str, benchmark: str, **options: object) ->
 
 
 def one_view(wrapped: lttta.AdaptedModel, images: Tensor, compiled: bool) -> Step:
-    teacher, views = wrapped._build(images.shape[2:], len(images)).teacher, Views()
+    teacher, views = wrapped._lazy.build(images.shape[2:], len(images)).teacher, Views()
     random, scaled = np.random.default_rng(0), images / 255
     return torch.no_grad()(lambda _: teacher.alone(views(scaled, random, compiled)))
 

@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 from torchmetrics import Metric
 
+from lttta.callbacks.baseline import Baseline
 from lttta.data.batch import Batch, Segment
 
 BINS = 15
@@ -57,7 +58,7 @@ class DomainMetrics(Callback):
         batch_error: The latest batch's error, in %.
     """
 
-    def __init__(self, segments: Sequence[Segment], baseline: bool = False) -> None:
+    def __init__(self, segments: Sequence[Segment], baseline: Baseline | None = None) -> None:
         self.segments, self.baseline = segments, baseline
         self.spacing = sum(segment.samples for segment in segments) / CURVE_POINTS
         self.scores: dict[int, Scores] = {}
@@ -73,8 +74,8 @@ class DomainMetrics(Callback):
         self.batch_error = None
         if len(outputs):
             logits, labels = outputs.cpu(), batch.labels.cpu()
-            source = pl_module.learner.frozen
-            frozen = source.classify(batch.images) if self.baseline else labels
+            beside = self.baseline.logits if self.baseline else None
+            frozen = labels if beside is None else beside.argmax(1)
             segments = torch.tensor(batch.segments)
             for segment in set(batch.segments):
                 rows = segments == segment

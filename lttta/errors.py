@@ -1,14 +1,19 @@
 """The error for bad input, which the command line prints without a traceback, and its wording."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from importlib.util import find_spec
 from typing import Any
 
 # The flags that are arguments of `lttta.adapt`. It takes any other among its `overrides`.
-ARGUMENTS = ("method", "mean", "std", "fitted", "reference", "check", "compile", "batch_size")
+ARGUMENTS = (
+    *("method", "mean", "std", "input_size", "output", "task"),
+    *("fitted", "reference", "check", "compile", "batch_size"),
+)
 _in_python = ContextVar("in_python", default=False)
 
 
@@ -62,6 +67,15 @@ def require(setting: str, value: float, low: float, high: float = float("inf")) 
     if not low <= value <= high:
         wanted = f"at least {low:g}" if high == float("inf") else f"from {low:g} to {high:g}"
         raise InputError(f"{option(f'model.{setting}')} must be {wanted}, not {value}.")
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse what needs packages that are not installed."""
+    if missing := [name for name in modules if not sys.modules.get(name) and not find_spec(name)]:
+        raise InputError(
+            f"{purpose} needs {missing[0]}, which is not installed. Install it with: "
+            f'pip install "lttta[{extra}]"'
+        )
 
 
 def without_noise(parser_error: Exception) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning.pytorch import Callback, LightningModule
 from torch import Tensor
@@ -24,16 +24,18 @@ class Adaptation(LightningModule):
     """Adapts a pretrained classifier to the stream that it is tested on.
 
     Args:
-        source: The model: robustbench:NAME, timm:NAME or FILE.py:factory.
+        source: timm:NAME, hf:NAME, torchvision:NAME, robustbench:NAME or FILE.py:factory.
         weights: A file with a state dict for that model.
         mean: The three channel means that the model's input is normalized with.
         std: The three channel deviations that the model's input is normalized with.
-        input_size: The side of the square that images are resized and cropped to.
-        classes: A text file with the model's class names, one a line.
+        input_size: The side, or "[height,width]", that images are fitted to.
+        classes: A file with the model's class names.
         compile: Use torch.compile, which takes a minute or more to start.
         check: Check the model's set-up and the labels on a few images, before the run.
         weights_key: Which set of weights to take, where the file holds several.
         reference: A folder with some dozens of images of the kind that the model works on.
+        crop: How an image of another shape is fitted. By default as the weights say, or center.
+        output: Which of several outputs holds the logits, where that is unclear.
         benchmark: The benchmark, which tells RobustBench's models apart.
     """
 
@@ -43,13 +45,15 @@ class Adaptation(LightningModule):
         weights: Path | None = None,
         mean: list[float] | None = None,
         std: list[float] | None = None,
-        input_size: int | None = None,
+        input_size: int | list[int] | None = None,
         classes: Path | None = None,
         compile: bool = False,
         benchmark: str | None = None,
         check: bool = True,
         weights_key: str | None = None,
         reference: Path | None = None,
+        crop: Literal["center", "squash"] | None = None,
+        output: str | None = None,
         **parts: Any,
     ) -> None:
         super().__init__()
@@ -63,7 +67,7 @@ class Adaptation(LightningModule):
         self.reference: Path | Mapping[str, Tensor] | None = reference
         self.recorders: list[Callback] = []
         self.source: Source = load_source(
-            source, weights, benchmark, mean, std, input_size, classes, weights_key
+            source, weights, benchmark, mean, std, input_size, classes, weights_key, crop, output
         )
         # Not a submodule: Lightning would move it between devices, and undo its shared storage.
         self.learner: Learner | None = None
@@ -77,7 +81,7 @@ class Adaptation(LightningModule):
             return
         data.open(self.source, self.seed, self.labelled)
         learner = self._build(data.catalog.geometry, data.batch_size, data.bit_depth)
-        learner.require_batch_of(data.plan.smallest_batch())
+        learner.require_batch_of(1 if data.follow else data.plan.smallest_batch())
         if self.check:
             check_stream(learner.frozen, data, self.labelled)
         learner.notes += notes_on_batches(learner, data)

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -17,9 +18,14 @@ torch.set_num_threads(1)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("robustbench") and not find_spec("robustbench"):
+        pytest.skip("needs the extra `robustbench`")
+
+
 def built(adapted, size=(32, 32), batch_size=4):
     """The learner of an adapted model, before its first batch."""
-    return adapted._learner or adapted._keep(adapted._build(size, batch_size))
+    return adapted._lazy.learner or adapted._lazy.keep(adapted._lazy.build(size, batch_size))
 
 
 def interrupt_at(step_number, monkeypatch):

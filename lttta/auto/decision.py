@@ -14,6 +14,8 @@ FEWEST_CLASSES = 4
 MOST_SURVIVAL = 1.15
 # Under a shift, the frozen logits still differ between images much as the adapted ones do.
 LEAST_CORRELATION = 0.55
+# Images within this many of the reference's deviations are like it.
+ALIKE = 0.5
 
 
 class Options(NamedTuple):
@@ -110,6 +112,8 @@ class Thresholds:
         clear = max(found.lean, found.change / (1 + careful)) > self.clear_shift / ease
         least_change = self.mild_shift if found.covers else self.clear_shift
         changed = found.change > least_change / ease and (clear or not careful)
+        if can.borrowed and found.reference_distance > ALIKE:  # The shift is there to be seen.
+            clear = changed = True
 
         balanced = self._holds_many_classes(found, before, can, ease)
         artefact = self._lean_is_the_shifts(found, before, can, ease)
@@ -159,9 +163,14 @@ class Thresholds:
             # For textures there is no control, so the statistics must remove the whole lean.
             textures = found.covers and found.content <= self.least_content
             scrambled = self._scrambled(found)
-            if found.like_reference or scrambled or textures and found.early_lean > self.mild_shift:
+            if (
+                found.reference_distance < ALIKE
+                or scrambled
+                or textures
+                and found.early_lean > self.mild_shift
+            ):
                 return False
-        leaning = can.early and found.lean > self.clear_shift
+        leaning = can.early and not can.borrowed and found.lean > self.clear_shift
         if not before.balanced and (leaning or self._risky(found, before)) and found.distance < 1:
             # The images could be one of the source's classes, and to merely recentre and stretch
             # that class's logits would also spread them out.

@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
         serial: Whether neighbouring images get similar logits.
         offsets: The lean that the shift makes, under the early and the source's statistics.
         repeats: Whether the predictions come in runs of a class.
-        like_reference: Whether there are reference images, and the window's resemble them.
+        reference_distance: From the reference's spectra, in its deviations. NaN with none.
         distance: How far the images lie from the source's statistics, against their own spread.
     """
 
@@ -57,7 +57,7 @@ class Evidence(NamedTuple):
     serial: bool
     offsets: np.ndarray
     repeats: bool = False
-    like_reference: bool = False
+    reference_distance: float = math.nan
     distance: float = 0
 
 

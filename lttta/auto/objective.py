@@ -21,8 +21,6 @@ from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import InputError, option, require
 
 PIECE = 32
-# Images within this many of the reference's deviations are like it.
-ALIKE = 0.5
 LOGGED = ("lean", "survival", "content", "change", "restored", "early_concentration")
 
 
@@ -80,23 +78,23 @@ class EvidenceGate(Objective):
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         with torch.no_grad():
             pieces = images.tensor_split(-(-len(images) // self.size))
-            logits = torch.cat([self._follow(learner, piece, spectra(piece)) for piece in pieces])
+            outcome = _joined([self._follow(learner, piece, spectra(piece)) for piece in pieces])
         decision = self.decision
         flags = {"adapting": decision.adapting, "late_statistics": decision.late}
         flags |= {"centred": decision.centred, "class_runs": self._uses_prior}
         learner.signals.update({name: float(flag) for name, flag in flags.items()})
         if self.reference is not None and len(self.window.slots):
             learner.signals["reference_distance"] = self._distance()
-        return Outcome(logits)
+        return outcome
 
-    def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Tensor:
+    def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Outcome:
         """Forget what came before a change, which may lie within the batch."""
         past = self.window.spectra[self.window.slots]
         change = change_point(np.concatenate([past, powers]), self.change_t)
         if (inside := change - len(past)) > 1:
             before = self._follow(learner, images[:inside], powers[:inside])
             self._forget(len(self.window.slots))
-            return torch.cat([before, self._follow(learner, images[inside:], powers[inside:])])
+            return _joined([before, self._follow(learner, images[inside:], powers[inside:])])
         self._forget(min(change, len(past)))
         slots = self.window.admit(powers)
         self.bank.clear(slots)
@@ -107,10 +105,10 @@ class EvidenceGate(Objective):
         if not logits.amax(1).isfinite().all():  # Such a batch must not stay in any memory.
             self._forget(len(self.window.slots))
             self.bank.wipe()
-            return passes("frozen")
+            return Outcome(passes("frozen"))
         self.adapted += len(images) * self.decision.adapting
         with_prior = self.runs(logits, powers) if self.class_runs else logits
-        return with_prior if self._uses_prior else logits
+        return Outcome(with_prior if self._uses_prior else logits, (), passes.at_hand("frozen"))
 
     @property
     def _uses_prior(self) -> bool:
@@ -137,12 +135,11 @@ class EvidenceGate(Objective):
     def _decide(self, learner: LearnerView, count: int) -> None:
         found, before = weigh(self.window), self.decision
         if found is not None:
-            alike = self.reference is not None and self._distance() < ALIKE
             content = self._lasting_content(found, count)
             found = found._replace(
                 content=content,
                 repeats=self.runs.found,
-                like_reference=alike,
+                reference_distance=self._distance() if self.reference else math.nan,
                 distance=self.bank.distance(),
             )
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
@@ -221,3 +218,9 @@ class EvidenceGate(Objective):
         self.decision, self.offset = Decision(**state["decision"]), state["offset"].cpu().numpy()
         self.content = np.array(state["content"])
         self.since, self.adapted = state["since"], state["adapted"]
+
+
+def _joined(outcomes: list[Outcome]) -> Outcome:
+    frozen = [each.frozen for each in outcomes if each.frozen is not None]
+    logits = torch.cat([each.logits for each in outcomes])
+    return Outcome(logits, (), torch.cat(frozen) if len(frozen) == len(outcomes) else None)

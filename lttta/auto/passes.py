@@ -61,6 +61,11 @@ class Passes:
             done |= missing
         return logits[torch.from_numpy(rows)]
 
+    def at_hand(self, network: str) -> Tensor | None:
+        """The images' logits, if all have had that pass."""
+        logits, done = self.made.get((network, "image"), (None, np.False_))
+        return logits if done.all() else None
+
     def _run(self, network: str, form: str, rows: np.ndarray) -> Tensor:
         make, view, keep = FORMS[form]
         images, slots = make(self.images[torch.from_numpy(rows)]), self.slots[rows]

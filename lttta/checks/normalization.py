@@ -36,14 +36,14 @@ def check_normalization(frozen: Network, probes: Probes) -> None:
         return
     # A model may resize, so only the flat images show what it does to a pixel's value.
     black, white = stem.entering[:2].mean((2, 3), keepdim=True)
-    raw = frozen.mean is None and bool(black.abs().max() + (white - 1).abs().max() < 0.01)
+    raw = frozen.ends.mean is None and bool(black.abs().max() + (white - 1).abs().max() < 0.01)
     trained_on = _training_pixels(stem, norm, probes.few) if norm is not None else None
     if trained_on is not None:
         _refuse_impossible(*trained_on, raw)
     elif raw:
         _refuse_timm_on_raw_pixels(frozen)
-    if frozen.std is not None:
-        _refuse_twice(frozen.std, white - black)
+    if frozen.ends.std is not None:
+        _refuse_twice(frozen.ends.std, white - black)
     if norm is not None:
         _refuse_too_strong(frozen, norm, probes.stream)
 
@@ -112,9 +112,9 @@ def _refuse_too_strong(frozen: Network, norm: _BatchNorm, images: Tensor) -> Non
 
     Shifts often lower a stream's contrast, but hardly double it and leave all else as it was.
     """
-    if frozen.mean is None or frozen.std is None or len(images) < FEWEST_IMAGES:
+    if frozen.ends.mean is None or frozen.ends.std is None or len(images) < FEWEST_IMAGES:
         return
-    if not torch.allclose(frozen.std.flatten().cpu().float(), torch.tensor(IMAGENET[1])):
+    if not torch.allclose(frozen.ends.std.flatten().cpu().float(), torch.tensor(IMAGENET[1])):
         return
 
     def shift_of(images: Tensor) -> float:
@@ -124,7 +124,7 @@ def _refuse_too_strong(frozen: Network, norm: _BatchNorm, images: Tensor) -> Non
 
     given = shift_of(images)
     for mean, std in MILDER if given > FITS else ():
-        other = shift_of((images - mean[0]) / std[0] * frozen.std + frozen.mean)
+        other = shift_of((images - mean[0]) / std[0] * frozen.ends.std + frozen.ends.mean)
         if other < FITS and given > FAR_WORSE * other:
             raise refusal(
                 "The images fit the model's first BatchNorm far better under another normalization "

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lttta.checks.refusal import refusal
 from lttta.core.network import Network
+from lttta.core.outputs import follow
 from lttta.errors import worded
 
 CLASSIFIERS = ("fc", "head", "heads", "classifier")
@@ -24,15 +25,15 @@ def check_outputs(frozen: Network, probes: Tensor) -> None:
             removed = isinstance(layer, nn.Identity) and name.rpartition(".")[2] in CLASSIFIERS
             if removed or layer is frozen.model:
                 hooks.enter_context(layer.register_forward_hook(note))
-        logits = frozen.eagerly(probes)
-    returned = passed_on.pop("")
+        frozen.eagerly(probes)
+    returned = follow(passed_on.pop(""), frozen.ends.route)
     if removed_heads := [name for name, output in passed_on.items() if output is returned]:
         remedy = worded("give its trained weights with --model.weights", "load its trained weights")
         raise refusal(
             f"The model has no classifier ({removed_heads[0]!r} is an Identity), and returns "
             f"features. Build it with one, and {remedy}."
         )
-    if logits.min() >= 0 and logits.max() <= 1:
+    if returned.min() >= 0 and returned.max() <= 1:
         raise refusal(
             "The model seems to end in a sigmoid: all its outputs lie between 0 and 1. If an image "
             "has one class, return the logits from before the sigmoid. If it can have several "

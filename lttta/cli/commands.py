@@ -27,6 +27,9 @@ def run(command: str, arguments: list[str]) -> int:
         fitting.fit(module, data, cli.config_init.fit, folder, device, module.seed)
     else:
         module.labelled = command == "test"
+        cli.datamodule.follow = bool(cli.config.get("follow"))
+        if cli.datamodule.follow and cli.trainer.world_size > 1:
+            raise InputError("--follow runs on one device. Leave out --trainer.devices.")
         preset, resume = cli.composition.preset, cli.composition.resume is not None
         run_stream(cli.trainer, module, cli.datamodule, cli.saved_config(), preset, folder, resume)
     return 0

@@ -43,6 +43,8 @@ def compose(command: str, arguments: list[str]) -> Composition:
         if read.get("method") and known.method:
             read["model"] = _without_parts(read["model"])
         config = merge(config, read)
+    if command != "predict":  # So that one config serves every command.
+        config = {key: value for key, value in config.items() if key not in ("top_k", "follow")}
     model, data = config.setdefault("model", {}), config.setdefault("data", {})
     for flag in EARLY_FLAGS:
         section, key = config[flag.partition(".")[0]], flag.partition(".")[2]
@@ -50,7 +52,7 @@ def compose(command: str, arguments: list[str]) -> Composition:
             section[key] = None if getattr(known, key) == "null" else getattr(known, key)
     if not model.get("source"):
         raise InputError(
-            "No model was given. Pass --model.source timm:NAME, robustbench:NAME or "
+            "No model was given. Pass --model.source timm:NAME, hf:NAME or "
             "FILE.py:factory, or a config such as --config configs/quickstart.yaml."
         )
     if not all(isinstance(model.get(key) or "", str) for key in ("source", "weights")):

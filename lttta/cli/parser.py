@@ -101,9 +101,8 @@ class CommandLine(LightningCLI):
         )
         parser.add_argument(
             "--baseline",
-            type=bool,
-            default=False,
-            help="Score the frozen model too, at one more pass.",
+            type=bool | None,
+            help="Compare with the frozen model. By default on your own images.",
         )
         parser.add_argument(
             "--save_every", type=float, default=60.0, help="Seconds between saves within a domain."
@@ -111,6 +110,11 @@ class CommandLine(LightningCLI):
         parser.link_arguments("data.benchmark", "model.benchmark")
         if self.command == "fit":
             parser.add_class_arguments(FitSettings, "fit")
+        if self.command == "predict":
+            parser.add_argument("--top_k", type=int, default=1, help="Classes for each image.")
+            parser.add_argument(
+                "--follow", action="store_true", help="Keep reading the folder as images arrive."
+            )
 
     def before_instantiate_classes(self) -> None:
         trainer = self.config.trainer
@@ -130,6 +134,8 @@ class CommandLine(LightningCLI):
                 "A run cannot be copied into spawned processes. Leave out --trainer.strategy, or "
                 "give ddp."
             )
+        if self.config.baseline is None:
+            self.config.baseline = self.config.data.benchmark is None
         if not self.config.save_every >= 0:
             raise InputError("--save_every must be 0 or more seconds.")
         # Before the model, whose weights may take a while to fetch.
@@ -168,8 +174,9 @@ class CommandLine(LightningCLI):
             for key in keys:
                 if section.get(key):
                     section[key] = str(Path(section[key]).expanduser().absolute())
-        if self.model.source.name.startswith(f"{config['model']['source']}."):
-            config["model"]["source"] = self.model.source.name  # With the tag that it resolved to.
+        if not config["model"]["source"].rpartition(":")[0].endswith(".py"):
+            # With the tag that it resolved to, or the whole path of its folder.
+            config["model"]["source"] = self.model.source.name
         file, _, factory = config["model"]["source"].rpartition(":")
         if file.endswith(".py"):
             config["model"]["source"] = f"{Path(file).expanduser().absolute()}:{factory}"

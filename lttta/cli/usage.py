@@ -7,7 +7,7 @@ COMMANDS = {
     "fit": "Make a posterior, Fisher or warm-up from source images",
     "export": "Write a run's adapted model, for serving without lttta",
     "sweep": "Run many methods, orders and seeds, and report them",
-    "report": "Turn runs into the papers' table",
+    "report": "Show one run's verdict, or many runs as the papers' table",
     "download": "Fetch a benchmark from its official record",
     "methods": "List the presets",
 }
@@ -17,12 +17,12 @@ EXAMPLES = {
     "fit": "--config configs/cifar10c.yaml --method petal_fim --data.root train/",
 }
 MODEL = {
-    "--model.source NAME": "timm:NAME, robustbench:NAME or FILE.py:factory",
+    "--model.source NAME": "timm:NAME, hf:NAME, torchvision:NAME or FILE.py:factory",
     "--model.weights FILE": "A checkpoint for that model",
     "--model.mean LIST": "The normalization that it was trained with,",
     "--model.std LIST": "as in 0.229,0.224,0.225",
-    "--model.input_size N": "The size that it was trained on",
-    "--model.classes FILE": "Its class names, one a line",
+    "--model.input_size N": 'The size that it was trained on, or "[H,W]"',
+    "--model.classes FILE": "Its class names",
 }
 METHOD = {
     "--config FILE": "Settings, such as configs/imagenetc.yaml",
@@ -45,10 +45,12 @@ DATA = {
         "--data.severity N": "1 to 5",
         "--data.samples_per_domain N": "By default all",
         "--data.batch_size N": "By default 64, or 200 on CIFAR",
-        "--baseline true": "Score the frozen model too",
+        "--baseline true": "Score the frozen model on a benchmark too",
     },
     "predict": {
-        "--data.root PATH": "A folder of images, or a CSV manifest",
+        "--data.root PATH": "A folder of images, a manifest or a video",
+        "--follow": "Keep reading the folder as images arrive",
+        "--top_k N": "Write each image's N likeliest classes",
         "--data.batch_size N": "By default 64",
         "--data.bit_depth N": "For images of over 8 bits",
     },

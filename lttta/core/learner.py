@@ -33,6 +33,7 @@ class Learner:
         notes: What the user should know before the first batch.
         first_memory: What the method's parts remembered before the first batch.
         steps: Batches so far.
+        frozen_logits: The frozen model's on the latest batch, if the method made them anyway.
     """
 
     @torch.inference_mode(False)
@@ -56,7 +57,8 @@ class Learner:
         """
         self.method, self.seed, self.batch_size = method, seed, batch_size
         self.weights_hash = source.weights_hash
-        self.classes = source.count_classes(image_size)
+        self.trial = source.trial(image_size)
+        self.classes = self.trial.classes
         self.fingerprint = source.fingerprint(image_size)
         kind = None if fitting else method.fitted_kind
         fitted = Fitted.load(method.fitted, kind, self.weights_hash) if kind else None
@@ -82,6 +84,7 @@ class Learner:
         self.events: Counter[str] = Counter()
         self.steps = self.age = 0
         self.updated = False
+        self.frozen_logits: Tensor | None = None
         self.health = Health(method, self.frozen, self.weights)
         for callback in method.callbacks:
             callback.attach(self)
@@ -123,6 +126,27 @@ class Learner:
             self.health.observe(images, logits, self.steps)
         return logits
 
+    @torch.inference_mode(False)
+    def preview(self, images: Tensor) -> Tensor:
+        """What `step` would predict, unless a reset is due. Nothing changes."""
+        self.require_batch_of(len(images))
+        objective, memory = self.method.objective, copy.deepcopy(self._memory())
+        passes, signals, events = self.network.passes.copy(), self.signals, self.events
+        self.signals, self.events = {}, events.copy()
+        try:
+            with (
+                torch.set_grad_enabled(self.optimizer is not None),
+                torch.autocast(self.network.device.type, enabled=False),
+            ):
+                images = self.network.scaled(images)
+                logits = self.network(images) if objective is None else objective(self, images)[0]
+            return logits.detach()
+        finally:
+            self._load_memory(memory)
+            self.signals, self.events = signals, events
+            self.network.passes.clear()
+            self.network.passes.update(passes)
+
     def require_batch_of(self, images: int) -> None:
         if images == 1 and not self.network.takes_one_image:
             raise InputError(
@@ -134,8 +158,11 @@ class Learner:
     def _predict_and_learn(self, images: Tensor) -> Tensor:
         objective, adapters = self.method.objective, self.method.adapters
         if objective is None:
-            return self.network(images)
-        logits, losses = objective(self, images)
+            logits = self.network(images)
+            untouched = self.method.statistics is None and adapters is None
+            self.frozen_logits = logits if untouched else None
+            return logits
+        logits, losses, self.frozen_logits = objective(self, images)
         if self.optimizer is not None:
             if adapters is not None and (regularizer := adapters.loss(self.network)) is not None:
                 losses = [sum(losses, regularizer)]

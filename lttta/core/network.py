@@ -1,6 +1,5 @@
 """A classifier as objectives see it: images in [0, 1] go in, full-precision logits come out."""
 
-import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from lttta.core.copying import copy_model
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.source import Source
 from lttta.core.squeezing import KeepBatchDimension
@@ -22,7 +22,7 @@ COMPILING = {"skip_nnmodule_hook_guards": False, "recompile_limit": 64}
 
 
 class Network(nn.Module):
-    """Takes over `source.model`, and adds normalization, precision, sharding and compilation.
+    """Takes over `source.model`, and adds its ends, precision, sharding and compilation.
 
     Attributes:
         shapes: The output shape of each layer on two images, in the order in which layers finish.
@@ -32,9 +32,6 @@ class Network(nn.Module):
         changed: Whether its weights differ from the source model's before the stream.
         passes: The forward and backward passes so far, shared with every twin.
     """
-
-    mean: Tensor | None
-    std: Tensor | None
 
     def __init__(
         self,
@@ -55,9 +52,7 @@ class Network(nn.Module):
         self.compiled_shape: tuple[int, ...] | None = None
         self.changed = False
         self.squeezes = False
-        for name, values in (("mean", source.mean), ("std", source.std)):
-            channels = None if values is None else torch.tensor(values, dtype=self.dtype)
-            self.register_buffer(name, None if channels is None else channels.view(-1, 1, 1))
+        self.ends = source.ends(image_size).to(self.dtype)
         self.to(device, self.dtype)
         blank = torch.zeros(2, 3, *image_size).to(device, self.dtype)
         self.shapes = self._choose_layout(blank)
@@ -117,7 +112,7 @@ class Network(nn.Module):
         shared: dict[int, Any] = {id(self.passes): self.passes}
         for parameter in self.parameters():
             shared[id(parameter)] = nn.Parameter(parameter.detach(), requires_grad=False)
-        return copy.deepcopy(self, shared)
+        return copy_model(self, shared)
 
     def place(self) -> None:
         """Move newly added layers to this network's device, precision and memory layout."""
@@ -128,17 +123,14 @@ class Network(nn.Module):
 
     def eagerly(self, images: Tensor) -> Tensor:
         """A pass that is neither compiled, shared out nor counted."""
-        if self.mean is not None:
-            images = images - self.mean
-        if self.std is not None:
-            images = images / self.std
+        images = self.ends.before(images)
         # Autocast's cache would keep serving the weights from before an update.
         with (
             torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False),
             KeepBatchDimension() if self.squeezes else nullcontext(),
         ):
-            logits = self.model(images.contiguous(memory_format=self.layout))
-        return at_least_float32(logits)
+            output = self.model(images.contiguous(memory_format=self.layout))
+        return at_least_float32(self.ends.after(output))
 
     @torch.no_grad()
     def _predicts(self, image: Tensor) -> bool:

@@ -90,10 +90,14 @@ class Adapters(ABC):
 
 
 class Outcome(NamedTuple):
-    """The prediction, and one loss per update. A generator sees each update before the next."""
+    """The prediction, and one loss per update. A generator sees each update before the next.
+
+    `frozen` holds the frozen model's logits, if they are at hand, which spares the baseline a pass.
+    """
 
     logits: Tensor
     losses: Iterable[Tensor] = ()
+    frozen: Tensor | None = None
 
 
 class Objective(nn.Module):

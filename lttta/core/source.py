@@ -2,28 +2,57 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lttta.core.ends import Ends
+from lttta.core.outputs import Route, find_logits, follow
 from lttta.errors import InputError, worded
+
+
+class Trial(NamedTuple):
+    """What a model made of two blank images: the channels that it took, and its output."""
+
+    channels: str
+    output: Any
+    route: Route
+
+    @property
+    def logits(self) -> Tensor:
+        return follow(self.output, self.route)
+
+    @property
+    def one_logit(self) -> bool:
+        return self.logits.shape[1:] in ((), (1,))
+
+    @property
+    def classes(self) -> int:
+        return 2 if self.one_logit else self.logits.shape[1]
 
 
 @dataclass
 class Source:
-    """A model in eval mode, which takes RGB in [0, 1] after `mean` and `std`, if any, are applied.
+    """A model in eval mode, and all that lies between an image and its logits.
 
     Attributes:
-        input_size: The side of the square that the model takes; None for the images' own size.
+        mean: With `std`, the normalization of RGB in [0, 1] that the model expects, if any.
+        input_size: The side, or height and width, that the model takes; None for the images' own.
         crop: How an image of another shape is fitted: "center" cuts off its ends, "squash" changes
             its aspect, and "border" pads it.
         crop_fraction: The share of each side of the fitted image that is then kept.
-        interpolation: How images are resized: "bilinear" or "bicubic".
+        crop_rounds_down: Whether a crop between two pixels starts at the first, not the even one.
+        interpolation: How images are resized, by Pillow's name in lower case.
+        bgr: Whether the model takes blue first.
+        output: The name of the logits among several outputs, where they cannot be told apart.
         class_names: One name per class, where known. Synonyms are separated by commas.
         wnids: One WordNet id per class, where known.
+        class_subset: The only classes that may be predicted.
         weights_note: Which set of weights was taken, if their file held several.
     """
 
@@ -31,57 +60,107 @@ class Source:
     name: str
     mean: Sequence[float] | None = None
     std: Sequence[float] | None = None
-    input_size: int | None = None
+    input_size: int | Sequence[int] | None = None
     crop_fraction: float = 1.0
     interpolation: str = "bilinear"
     class_names: Sequence[str] | None = None
     wnids: Sequence[str] | None = None
     crop: str = "center"
     weights_note: str | None = None
+    crop_rounds_down: bool = False
+    bgr: bool = False
+    output: str | None = None
+    class_subset: Sequence[int] | None = None
 
     @cached_property
     def weights_hash(self) -> str:
         return hash_tensors(self.model.state_dict())
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        size = self.input_size
+        return (size, size) if isinstance(size, int) else (size[0], size[1]) if size else None
+
     def count_classes(self, image_size: tuple[int, int]) -> int:
+        return self.trial(image_size).classes
+
+    def ends(self, image_size: tuple[int, int]) -> Ends:
+        trial, ruled_out = self.trial(image_size), None
+        if self.class_subset is not None:
+            ruled_out = ~torch.isin(torch.arange(trial.classes), torch.tensor(self.class_subset))
+        return Ends(self.mean, self.std, trial.channels, trial.route, trial.one_logit, ruled_out)
+
+    def trial(self, image_size: tuple[int, int]) -> Trial:
         """Run the model on blank images of that height and width, which it must accept."""
-        like = next(self.model.parameters(), torch.zeros(()))
-        try:
-            with torch.no_grad():
-                logits = self.model(like.new_zeros(2, 3, *image_size))
-        except (RuntimeError, AssertionError, ValueError) as error:
-            raise InputError(
-                f"{self.name} cannot take RGB images of {image_size[0]}x{image_size[1]}: {error}. "
-                + worded(
-                    "Give the size that it was trained on with --model.input_size.",
-                    "Resize them to the size that it was trained on.",
-                )
-            ) from error
-        if not isinstance(logits, Tensor) or logits.ndim != 2 or logits.shape[1] < 2:
-            raise InputError(
-                f"{self.name} must return one tensor of logits, shaped (images, classes), with two "
-                "classes or more. Wrap it in a module that does."
+        if (size := (image_size[0], image_size[1])) not in self._trials:
+            self._trials[size] = self._checked(self._try_channels(size))
+        return self._trials[size]
+
+    @cached_property
+    def _trials(self) -> dict[tuple[int, int], Trial]:
+        return {}
+
+    def _try_channels(self, size: tuple[int, int]) -> Trial:
+        errors: list[Exception] = []
+        for channels, count in (("bgr" if self.bgr else "rgb", 3), ("grey", 1)):
+            try:
+                trial = Trial(channels, *self._run(count, size))
+            except InputError:
+                raise
+            except (RuntimeError, AssertionError, ValueError, IndexError) as error:
+                errors.append(error)
+            else:
+                if trial.logits.shape[:1] == (2,):
+                    return trial
+                errors.append(ValueError(f"two images give {list(trial.logits.shape)} logits"))
+        raise InputError(
+            f"{self.name} cannot take RGB images of {size[0]}x{size[1]}, nor grey ones: "
+            f"{errors[0]}. "
+            + worded(
+                "Give the size that it was trained on with --model.input_size.",
+                "Resize them to the size that it was trained on.",
             )
-        if self.class_names is not None and len(self.class_names) != logits.shape[1]:
+        ) from errors[0]
+
+    @torch.no_grad()
+    def _run(self, channels: int, size: tuple[int, int]) -> tuple[Any, Route]:
+        like, features = next(self.model.parameters(), torch.zeros(())), []
+        with ExitStack() as hooks:
+            for layer in self.model.modules():
+                if isinstance(layer, nn.Linear):
+                    hook = layer.register_forward_pre_hook(lambda _, given: features.extend(given))
+                    hooks.enter_context(hook)
+            output = self.model(like.new_zeros(2, channels, *size))
+        flat = [each for each in features if each.ndim == 2]
+        return output, find_logits(output, flat, self.output, len(self.class_names or ()))
+
+    def _checked(self, trial: Trial) -> Trial:
+        logits = trial.logits
+        if logits.ndim > 2:
             raise InputError(
-                f"{self.name} has {logits.shape[1]} classes, but {len(self.class_names)} class "
+                f"{self.name} must return logits shaped (images, classes), not "
+                f"{list(logits.shape)}. Wrap it in a module that does."
+            )
+        if self.class_names is not None and len(self.class_names) != trial.classes:
+            raise InputError(
+                f"{self.name} has {trial.classes} classes, but {len(self.class_names)} class "
                 "names. Give --model.classes a file with one line for each class."
             )
-        if logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(())):
+        shares = logits.min() >= 0 and torch.allclose(logits.sum(-1), logits.new_ones(()))
+        if shares and not trial.one_logit:
             raise InputError(f"{self.name} returns probabilities. Remove its final softmax.")
-        return logits.shape[1]
+        return trial
 
     @torch.no_grad()
     def fingerprint(self, image_size: tuple[int, int]) -> Tensor | None:
         """Logits on a fixed pattern, which other code or another normalization would change."""
         like = next(self.model.parameters(), torch.zeros(()))
         coarse = torch.rand(1, 3, 4, 4, generator=torch.Generator().manual_seed(0))
-        pattern = F.interpolate(coarse, image_size, mode="bilinear")
-        mean, std = (
-            torch.tensor(each).view(-1, 1, 1) for each in (self.mean or [0], self.std or [1])
-        )
-        images, random = ((pattern - mean) / std).repeat(2, 1, 1, 1).to(like), torch.get_rng_state()
-        first, second = (self.model(images.clone())[0].cpu().float() for _ in range(2))
+        pattern = F.interpolate(coarse, image_size, mode="bilinear").repeat(2, 1, 1, 1).to(like)
+        ends, random = self.ends(image_size).to(like), torch.get_rng_state()
+        ends.ruled_out = None
+        outputs = (self.model(ends.before(pattern.clone())) for _ in range(2))
+        first, second = (ends.after(each)[0].cpu().float() for each in outputs)
         # A model that is random even in eval mode has none.
         steady = same_logits(first, second) and torch.equal(random, torch.get_rng_state())
         return first.clone() if steady else None

@@ -28,6 +28,8 @@ class Batch:
         finished: The segments whose last image lies in this batch.
         paths: Each image's path under the root, for folders.
         skipped: The path of each file that could not be read, with the reason.
+        positions: Each image's place among its segment's images, as they are stored.
+        frames: For a video, each frame's number and its time in seconds.
     """
 
     images: Tensor
@@ -38,6 +40,8 @@ class Batch:
     finished: list[int] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    frames: list[tuple[int, float]] = field(default_factory=list)
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         images = self.images.to(device, non_blocking=non_blocking)

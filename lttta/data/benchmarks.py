@@ -8,8 +8,9 @@ import numpy as np
 from lttta.core.source import Source
 from lttta.data import digits
 from lttta.data.catalog import Catalog, fixed_shuffle
-from lttta.data.classes import Classes, imagenet_wnids, robustbench_file
+from lttta.data.classes import Classes
 from lttta.data.geometry import Geometry
+from lttta.data.imagenet import PUBLISHED_LIST, imagenet_wnids
 from lttta.data.images import Unreadable, read_size
 from lttta.data.listing import label_folders, list_images
 from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS, FOLDERS
@@ -139,7 +140,7 @@ class ImageNet(_Stored):
     ) -> None:
         super().__init__(name, root, clean_root)
         self.domains = CORRUPTIONS if name == "imagenetc" else CORRUPTIONS_3D
-        published = _read_list(robustbench_file("imagenet_test_image_ids.txt"))
+        published = _read_list(PUBLISHED_LIST)
         names = _read_list(image_list) if image_list else published
         self.published_list = names == published
         self.names = Names(names)
@@ -218,7 +219,7 @@ def _fit_model(
     source: Source, title: str, stored: Geometry, classes: int, resize: bool = True
 ) -> Geometry:
     """The benchmark's own geometry, unless the model takes another size."""
-    own = source.input_size not in (None, stored.size[0])
+    own = source.size not in (None, stored.size)
     geometry = Geometry.of(source, resize) if own else stored
     if (count := source.count_classes(geometry.size)) != classes:
         raise InputError(

@@ -24,6 +24,7 @@ class Catalog(ABC):
         notes: What the user should know, such as how folders were mapped to classes.
         readings: Other ways in which the labels could have been meant.
         all_square: Whether the images, as far as they were looked at, are square.
+        label_names: What the labels call each class, for a model that has no names.
         links: How many links were left out because they lead to images that are listed anyway.
     """
 
@@ -36,6 +37,7 @@ class Catalog(ABC):
     readings: Sequence[Reading] = ()
     all_square = True
     links = 0
+    label_names: Sequence[str] = ()
 
     def choices(self) -> list[str]:
         """Every domain that may be asked for."""

@@ -1,17 +1,14 @@
 """From the names of class folders, or a manifest's labels, to the model's class indices."""
 
-import json
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from lttta.core.source import Source
+from lttta.data.imagenet import imagenet_wnids
 from lttta.data.sorting import natural_key
 from lttta.errors import InputError, suggest
 
@@ -39,20 +36,6 @@ class Match:
     index: dict[str, int]
     rule: str
     readings: Sequence[Reading] = ()
-
-
-def robustbench_file(name: str) -> Path:
-    """One of its lists, found without importing robustbench, which is slow."""
-    spec = find_spec("robustbench")
-    assert spec is not None and spec.origin is not None
-    return Path(spec.origin).parent / "helper_files" / name
-
-
-@cache
-def imagenet_wnids() -> dict[str, int]:
-    """ImageNet's label for each of its 1,000 WordNet ids: the rank among them all."""
-    wnids = json.loads(robustbench_file("imagenet_class_to_id_map.json").read_bytes())
-    return {wnid: rank for rank, wnid in enumerate(sorted(wnids))}
 
 
 @dataclass

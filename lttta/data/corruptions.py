@@ -143,5 +143,8 @@ class CorruptedPool(Pool):
     def path(self, row: int) -> str:
         return self.clean.path(row)
 
+    def time(self, row: int) -> float | None:
+        return self.clean.time(row)
+
     def identify(self, rows: np.ndarray) -> Iterator[bytes]:
         return self.clean.identify(rows)

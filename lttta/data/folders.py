@@ -1,7 +1,8 @@
-"""The user's own images: a folder, labelled or not, or a manifest, and corruptions made of them."""
+"""The user's own images: a folder, a manifest or a video, and corruptions made of them."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,14 @@ from lttta.core.source import Source
 from lttta.data.catalog import CLEAN, Catalog
 from lttta.data.classes import Classes, ClassMapping, Match
 from lttta.data.corruptions import CORRUPTIONS, CorruptedPool
+from lttta.data.depth import Scale
 from lttta.data.geometry import Geometry
+from lttta.data.images import Unreadable
 from lttta.data.listing import Layout, label_folders, list_images
 from lttta.data.manifest import read_manifest
 from lttta.data.pools import FilePool, Names, Pool, writable
 from lttta.data.survey import count_sizes, survey_scale
+from lttta.data.video import Frames, VideoPool, is_video
 from lttta.errors import InputError, suggest
 
 ALL = "all"  # The one domain of data that names none.
@@ -41,14 +45,21 @@ class Folder(Catalog):
                 raise InputError(f"There is no corruption {name!r}. {suggest(name, choices)}")
         if not root.exists():
             raise InputError(
-                f"{root} does not exist. Point --data.root at a folder of images or a CSV manifest."
+                f"{root} does not exist. Point --data.root at a folder, a manifest or a video."
             )
         self.title, self.kind = str(root), "generated" if corruptions else "folder"
         self.graded = bool(corruptions)
         self._source, self._labelled, self._resize = source, labelled, resize
         self._clean_root, self._class_mapping = clean_root, class_mapping
         self._bit_depth = bit_depth
-        self._pools = self._from_manifest(root) if root.is_file() else self._from_tree(root, layout)
+        self._scale: Scale | None = None
+        self._pools: Mapping[str, Pool]
+        if is_video(root):
+            self._pools = self._from_video(root)
+        elif root.is_file():
+            self._pools = self._from_manifest(root)
+        else:
+            self._pools = self._from_tree(root, layout)
         self.domains = corruptions or list(self._pools)
         if corruptions and len(self._pools) > 1:
             raise InputError(
@@ -78,7 +89,7 @@ class Folder(Catalog):
     def _from_tree(self, root: Path, layout: Layout | None) -> dict[str, FilePool]:
         listing = list_images(root)
         names = listing.names
-        self._fit_model(root, names)
+        self._survey(root, names)
         if listing.ignored:
             self.notes = [*self.notes, f"Ignored files that are not images: {listing.ignored:,}"]
         if listing.broken:
@@ -94,10 +105,20 @@ class Folder(Catalog):
         domains = (ALL if layout == "class" else name.partition("/")[0] for name in names)
         return self._split(root, names, labels, domains)
 
+    def _from_video(self, path: Path) -> dict[str, Pool]:
+        if self._labelled:
+            raise InputError(f"{path} is a video, and has no labels. Use `lttta predict`.")
+        frames = Frames(path)
+        for row in range(len(frames.stamps)):
+            with suppress(Unreadable):
+                self._fit_model(Counter([frames.image(row).size[::-1]]))
+                return {ALL: VideoPool(frames, self.geometry)}
+        raise InputError(f"None of the frames of {path} can be decoded. Convert it to H.264.")
+
     def _from_manifest(self, path: Path) -> dict[str, FilePool]:
         entries = list(read_manifest(path, self._labelled))
         names = Names(entry.path for entry in entries)
-        self._fit_model(path.parent, names)
+        self._survey(path.parent, names)
         labels = np.full(len(names), -1)
         if self._labelled:
             found = dict.fromkeys(entry.label for entry in entries)
@@ -122,14 +143,19 @@ class Folder(Catalog):
 
     def _note_classes(self, labels: np.ndarray, match: Match) -> None:
         self.readings = match.readings
+        called = {index: writable(name) for name, index in match.index.items()}
+        self.label_names = [called.get(index, str(index)) for index in range(self._classes.count)]
         share = f"{len(np.unique(labels)):,} of the model's {self._classes.count:,}"
         self.notes = [*self.notes, f"Classes: {share}, matched {match.rule}"]
 
-    def _fit_model(self, root: Path, names: Names) -> None:
+    def _survey(self, root: Path, names: Names) -> None:
         sizes = count_sizes(root, names)
+        self._scale = survey_scale(root, names, self._bit_depth)
+        self._fit_model(sizes)
+
+    def _fit_model(self, sizes: Counter[tuple[int, int]]) -> None:
         height, width = sizes.most_common(1)[0][0]
         self.all_square = all(high == wide for high, wide in sizes)
-        self._scale = survey_scale(root, names, self._bit_depth)
         if self._source.input_size is not None:
             self.geometry = Geometry.of(self._source, self._resize)
         elif height * width > LARGEST_OWN_SIDE**2:
@@ -139,10 +165,12 @@ class Folder(Catalog):
                 "Give the size that it was trained on with --model.input_size."
             )
         else:
-            self.geometry = Geometry((height, width), interpolation=self._source.interpolation)
+            fitting = self._source.interpolation, False, self._source.crop
+            self.geometry = Geometry((height, width), 1.0, *fitting)
             self.notes = [
                 "That is the images' own size. If the model was trained on another, give it with "
                 "--model.input_size."
             ]
+        self.all_square = self.all_square and len(set(self.geometry.size)) == 1
         count = self._source.count_classes(self.geometry.size)
         self._classes = Classes(self._source, count, self._class_mapping)

@@ -1,5 +1,6 @@
 """Bringing an image to the size that the model takes."""
 
+import math
 from dataclasses import dataclass
 
 from PIL import Image
@@ -16,6 +17,7 @@ class Geometry:
         always: Whether an image that already has that size is scaled and cropped too.
         crop: To fit is to cover ("center"), to stretch ("squash"), or to lie within ("border").
         fill: The colour of a border.
+        rounds_down: Whether a crop between two pixels starts at the first, not the even one.
     """
 
     size: tuple[int, int]
@@ -24,13 +26,14 @@ class Geometry:
     always: bool = False
     crop: str = "center"
     fill: tuple[int, ...] = (0, 0, 0)
+    rounds_down: bool = False
 
     @classmethod
     def of(cls, source: Source, always: bool) -> "Geometry":
-        assert source.input_size is not None
-        size = source.input_size, source.input_size
+        assert source.size is not None
         fill = tuple(round(255 * value) for value in source.mean or (0, 0, 0))
-        return cls(size, source.crop_fraction, source.interpolation, always, source.crop, fill)
+        resizing = source.size, source.crop_fraction, source.interpolation, always
+        return cls(*resizing, source.crop, fill, source.crop_rounds_down)
 
     def __call__(self, image: Image.Image) -> Image.Image:
         height, width = self.size
@@ -44,7 +47,8 @@ class Geometry:
             wide = high * image.width // image.height
         elif self.crop == "center":
             high = wide * image.height // image.width
-        left, top = round((wide - width) / 2), round((high - height) / 2)
+        rounded = int if self.rounds_down else round
+        left, top = rounded((wide - width) / 2), rounded((high - height) / 2)
         box = (
             left * image.width / wide,
             top * image.height / high,
@@ -70,8 +74,15 @@ class Geometry:
         fitted = {"center": "resized", "squash": "squashed", "border": "padded and resized"}
         if not self.always:
             return f"{height}x{width}; any other size is {fitted[self.crop]} and centre-cropped"
-        scaled = max(height, int(height / self.crop_fraction))
+        sides = dict.fromkeys(max(side, int(side / self.crop_fraction)) for side in self.size)
+        scaled = "x".join(map(str, sides))
         return (
             f"{fitted[self.crop]} to {scaled} ({self.interpolation}), "
             f"centre-cropped to {height}x{width}"
         )
+
+
+def kept_fraction(kept: int, resized: int) -> float:
+    """The `crop_fraction` from which exactly that resized side comes back."""
+    fraction = kept / resized
+    return fraction if int(kept / fraction) == resized else math.nextafter(fraction, 0)

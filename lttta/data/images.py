@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from lttta.data.depth import Levels, Scale, is_deep, levels_of, to_eight_bits
 
 MOST_PIXELS = 100_000_000
 # Listed, because Pillow would hand a PostScript file to an outside program.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 # By EXIF orientation. Pillow's exif_transpose also rewrites the EXIF, which odd tags make fail.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -24,6 +25,8 @@ _UPRIGHT = {
 }
 _OVERSIZED = f"larger than {MOST_PIXELS // 10**6} megapixels"
 
+register_heif_opener()
+
 
 class Unreadable(Exception):
     """A file that gives no image. The message is the reason."""
@@ -32,16 +35,20 @@ class Unreadable(Exception):
 def read_image(path: Path, scale: Scale | None = None) -> Image.Image:
     """Upright RGB. Transparent parts are white, and an animation gives its first frame."""
     with _opened(path) as image:
-        deep = is_deep(image)
-        image.load()
-        if (orientation := _orientation(image)) in _UPRIGHT:
-            image = image.transpose(_UPRIGHT[orientation])
-        if deep:
-            image = to_eight_bits(image, scale)
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-        return image.convert("RGB")
+        return upright_rgb(image, scale)
+
+
+def upright_rgb(image: Image.Image, scale: Scale | None = None) -> Image.Image:
+    deep = is_deep(image)
+    image.load()
+    if (orientation := _orientation(image)) in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    if deep:
+        image = to_eight_bits(image, scale)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    return image.convert("RGB")
 
 
 def read_size(path: Path) -> tuple[int, int]:

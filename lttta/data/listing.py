@@ -65,7 +65,7 @@ def _walk(listing: Listing, prefix: str, seen: set[str]) -> Iterator[str]:
     """`seen` holds the real paths of the root, and of what links have led to."""
     folder = os.path.join(listing.root, prefix)
     real_folder = os.path.realpath(folder)
-    names = [name for name in os.listdir(folder) if _visible(name)]
+    names = [name for name in os.listdir(folder) if visible(name)]
     if not names:
         listing.empty.append(prefix.rstrip("/"))
     names.sort(key=natural_key)
@@ -94,7 +94,7 @@ def _walk(listing: Listing, prefix: str, seen: set[str]) -> Iterator[str]:
             listing.ignored += 1
 
 
-def _visible(name: str) -> bool:
+def visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in SYSTEM_NAMES
 
 
@@ -102,7 +102,7 @@ def _listed_anyway(target: Path, seen: set[str]) -> bool:
     for path in (target, *target.parents):
         if str(path) in seen:
             return True
-        if not _visible(path.name):
+        if not visible(path.name):
             break
     return False
 

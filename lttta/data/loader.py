@@ -37,7 +37,7 @@ class Batches(Dataset):
         step = self.plan[index]
         count = len(step.segments)
         images, labels = np.empty((count, 3, *self.size), np.uint8), np.empty(count, np.int64)
-        paths, reasons = [""] * count, {}
+        paths, reasons, frames = [""] * count, {}, {}
         for segment in np.unique(step.segments):
             visit = self.visits[segment % len(self.visits)]
             places = np.flatnonzero(step.segments == segment).tolist()
@@ -45,6 +45,8 @@ class Batches(Dataset):
             labels[places] = visit.pool.labels[rows]
             for place, row, pixels in zip(places, rows, visit.pool.read(rows), strict=True):
                 paths[place] = visit.pool.path(row)
+                if (time := visit.pool.time(row)) is not None:
+                    frames[place] = row, time
                 if isinstance(pixels, Unreadable):
                     reasons[place] = str(pixels)
                 else:
@@ -59,6 +61,8 @@ class Batches(Dataset):
             finished=step.finished,
             paths=[paths[place] for place in kept],
             skipped=[(paths[place], reasons[place]) for place in sorted(reasons)],
+            positions=step.positions[kept].tolist(),
+            frames=[frames[place] for place in kept if frames],
         )
 
 

@@ -1,25 +1,24 @@
-"""A CSV file of path, label and domain, as people and spreadsheets save it."""
+"""A label file's rows, as paths, labels and domains."""
 
-import csv
-import io
-import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from lttta.data.classes import normal
+from lttta.data.locating import Locator
+from lttta.data.tables import IDS, PATHS, Table, heading, read_table
 from lttta.errors import InputError
-from lttta.files import read_text
 
-COLUMNS = {
-    "path": ("path", "file", "filename", "filepath", "image", "imagepath"),
-    "label": ("label", "class"),
-    "domain": ("domain",),
-}
-MOST_LINES_ABOVE_HEADER = 20
+# Each kind of heading counts only where there is none of an earlier kind.
+LABELS = (
+    ("label",),
+    ("class",),
+    ("labels", "labelname", "classname", "category", "target", "y"),
+    ("labelid", "classid", "classindex", "categoryid"),
+)
+NO_LABELS = {*PATHS, *IDS, "domain", "", "unnamed0", "index", "split", "fold", "width", "height"}
 
 
 class Entry(NamedTuple):
@@ -29,36 +28,67 @@ class Entry(NamedTuple):
 
 
 def read_manifest(path: Path, labelled: bool) -> Iterator[Entry]:
-    """Each row. Paths are relative to the manifest's folder, or absolute, and must exist."""
-    text = read_text(path)
-    delimiter, above, header = _find_header(path, text)
-    columns = _columns(path, header, labelled)
-    lines = islice(io.StringIO(text, newline=None), above + 1, None)
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    count = 0
+    """Each row. Paths come out relative to the manifest's folder, or absolute, and must exist."""
+    locator = Locator(path)
+    table = read_table(path, locator)
+    readers = {"path": _cell(_column(path, table, "path", ("path",), PATHS) or table.path_column)}
+    if labelled:
+        readers["label"] = _label_reader(path, table)
+    if (column := _column(path, table, "domain", ("domain",))) is not None:
+        readers["domain"] = _cell(column)
+    base = locator.base_of([name for _, row in table.rows if (name := readers["path"](row))])
     domains: dict[str, str] = {}  # "Night" and "night" are one, under the first spelling.
-    try:
-        for row in rows:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or cells == header:
-                continue
-            where = f"{path}, line {above + 1 + rows.line_num}"
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{where} has more cells than the header. Put quotes around a cell that holds "
-                    f"{delimiter!r}."
-                )
-            values = {name: cells[i] if i < len(cells) else "" for name, i in columns.items()}
-            if blank := [name for name, value in values.items() if not value]:
-                raise InputError(f"{where} has no {blank[0]}. Fill it in, or remove the row.")
-            label, domain = _whole(values.get("label", "")), values.get("domain", "")
-            domain = domains.setdefault(normal(domain), unicodedata.normalize("NFC", domain))
-            yield Entry(_locate(path.parent, values["path"], where), label, domain)
-            count += 1
-    except csv.Error as error:
-        raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from error
-    if not count:
-        raise InputError(f"{path} lists no images. Add one row for each, under the header.")
+    for line, row in table.rows:
+        values = {name: read(row) for name, read in readers.items()}
+        if blank := [name for name, value in values.items() if not value]:
+            raise InputError(
+                f"{path}, line {line} has no {blank[0]}. Fill it in, or remove the row."
+            )
+        name, domain = values["path"], values.get("domain", "")
+        if (file := locator.find(name, base) or locator.find(_whole(name), base)) is None:
+            raise InputError(
+                f"{path}, line {line}: there is no file {name[:200]!r}. Correct or remove the row. "
+                f"Paths are relative to {(path.parent / base).resolve()}."
+            )
+        domain = domains.setdefault(normal(domain), unicodedata.normalize("NFC", domain))
+        yield Entry(file, _whole(values.get("label", "")), domain)
+
+
+def _cell(column: int) -> Callable[[list[str]], str]:
+    return lambda row: row[column] if column < len(row) else ""
+
+
+def _column(path: Path, table: Table, name: str, *kinds: tuple[str, ...]) -> int | None:
+    for kind in kinds:
+        found = [i for i, cell in enumerate(table.header) if heading(cell) in kind]
+        if len(found) > 1:
+            raise InputError(f"{path} has {len(found)} {name} columns. Call just one {name!r}.")
+        if found:
+            return found[0]
+    return None
+
+
+def _label_reader(path: Path, table: Table) -> Callable[[list[str]], str]:
+    if (column := _column(path, table, "label", *LABELS)) is not None:
+        return _cell(column)
+    others = label_columns(table)
+    if len(others) == 1:
+        return _cell(others[0])
+    if not others and not table.header and "/" in table.rows[0][1][0]:  # As in CLASS/001.jpg.
+        return lambda row: Path(row[0]).parent.name
+    marks = [[_whole(_cell(column)(row)) for column in others] for _, row in table.rows]
+    if table.header and all(sorted(each) == ["0"] * (len(each) - 1) + ["1"] for each in marks):
+        return lambda row: next(table.header[i] for i in others if _whole(row[i]) == "1")
+    remedy = "Head the right one `label`" if others else "Add one, or use `lttta predict`"
+    raise InputError(f"{path} has no label column{' that stands out' * bool(others)}. {remedy}.")
+
+
+def label_columns(table: Table) -> list[int]:
+    """Those that are not known to hold something else."""
+    headings = [heading(cell) for cell in table.header] or ["?"] * len(table.rows[0][1])
+    columns = [i for i, each in enumerate(headings) if each not in NO_LABELS]
+    filled = [i for i in columns if any(_cell(i)(row) for _, row in table.rows)]
+    return [column for column in filled if column != table.path_column]
 
 
 def _whole(label: str) -> str:
@@ -67,50 +97,3 @@ def _whole(label: str) -> str:
         number = float(label.replace(",", "."))
         return str(int(number)) if number.is_integer() else label
     return label
-
-
-def _heading(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.casefold())
-
-
-def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines above the header, and its cells."""
-    for above, line in enumerate(islice(io.StringIO(text, newline=None), MOST_LINES_ABOVE_HEADER)):
-        for delimiter in ",;\t|":
-            row = csv.reader([line[:10_000].replace("\0", "")], delimiter=delimiter)
-            cells = [cell.strip() for cell in next(row, [])]
-            if any(_heading(cell) in COLUMNS["path"] for cell in cells):
-                return delimiter, above, cells
-    raise InputError(
-        f"{path} is neither a folder nor a CSV manifest with a path column. Give a folder of "
-        "images, or a CSV file that starts with the line: path,label,domain"
-    )
-
-
-def _columns(path: Path, header: list[str], labelled: bool) -> dict[str, int]:
-    headings = [_heading(cell) for cell in header]
-    columns = {}
-    for name, aliases in COLUMNS.items():
-        if name == "label" and not labelled:
-            continue
-        accepted = (name,) if name in headings else aliases
-        found = [i for i, heading in enumerate(headings) if heading in accepted]
-        if len(found) > 1:
-            raise InputError(f"{path} has {len(found)} {name} columns. Call just one {name!r}.")
-        if found:
-            columns[name] = found[0]
-    if labelled and "label" not in columns:
-        raise InputError(f"{path} has no label column. Add one, or use `lttta predict`.")
-    return columns
-
-
-def _locate(folder: Path, name: str, where: str) -> str:
-    """The name as it is on disk, where slashes and accents may be stored otherwise."""
-    slashed = name.replace("\\", "/")
-    for spelling in (slashed, name, *(unicodedata.normalize(f, slashed) for f in ("NFC", "NFD"))):
-        if os.path.isfile(os.path.join(folder, spelling)):
-            return spelling.removeprefix("./")
-    raise InputError(
-        f"{where}: there is no file {name[:200]!r}. Correct or remove the row. Paths are relative "
-        f"to {folder.resolve()}."
-    )

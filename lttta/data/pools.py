@@ -58,6 +58,10 @@ class Pool(ABC):
     def path(self, row: int) -> str:
         """What people call that image."""
 
+    def time(self, row: int) -> float | None:
+        """Seconds from the start, for a video's frame."""
+        return None
+
     @abstractmethod
     def identify(self, rows: np.ndarray) -> Iterator[bytes]:
         """Bytes that tell these images from others wherever they lie, without reading them all."""

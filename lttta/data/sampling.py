@@ -46,7 +46,9 @@ def spread_over(stream: Batches, batches: range, count: int) -> Rows:
 
 def read(rows: Rows, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """The uint8 images and the labels of the rows that can be read."""
-    found = [(visit.pool.read([row])[0], visit.pool.labels[row]) for visit, row in rows]
+    forwards = sorted(enumerate(rows), key=lambda each: each[1][1])  # As a video is best read.
+    decoded = {place: visit.pool.read([row])[0] for place, (visit, row) in forwards}
+    found = [(decoded[place], visit.pool.labels[row]) for place, (visit, row) in enumerate(rows)]
     kept = [(pixels, label) for pixels, label in found if not isinstance(pixels, Unreadable)]
     images = np.array([pixels for pixels, _ in kept], np.uint8).reshape(-1, *size, 3)
     labels = np.array([label for _, label in kept], np.int64)

@@ -4,11 +4,13 @@ import hashlib
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.utilities import suggested_max_num_workers
 
 from lttta.core.source import Source
+from lttta.data.arrivals import Arrivals, await_first_image
 from lttta.data.batch import Segment
 from lttta.data.benchmarks import Cifar, Digits, ImageNet
 from lttta.data.catalog import Catalog
@@ -17,6 +19,7 @@ from lttta.data.folders import Folder
 from lttta.data.listing import Layout
 from lttta.data.loader import Batches, Loader
 from lttta.data.plan import Plan, SampleOrder
+from lttta.data.pools import FilePool
 from lttta.data.visits import choose_domains, make_visits
 from lttta.errors import InputError, printable, suggest
 
@@ -24,6 +27,10 @@ Benchmark = Literal["cifar10c", "cifar100c", "imagenetc", "imagenet3dcc", "digit
 MOST_WORKERS = 12
 FEWEST_IMAGES_FOR_WORKERS = 512
 MOST_SEGMENTS = 1_000_000
+# What only a stream that is known beforehand can have, and the value that changes nothing.
+PLANNING = {"repeats": 1, "skip": 0, "sample_order": "stored"} | dict.fromkeys(
+    ("benchmark", "domains", "samples_per_domain", "corruptions")
+)
 HASHED = ("size", "crop_fraction", "interpolation", "always")
 
 
@@ -33,7 +40,7 @@ class StreamData(LightningDataModule):
     Args:
         benchmark: The benchmark, or null for your own images.
         root: The folder that holds the benchmark's folder, or that folder itself; or your folder
-            of images, or a CSV manifest of path, label and domain.
+            of images, a manifest of path, label and domain, or a video.
         domains: The domains in turn, as in "[fog,snow,clean,fog]". By default all of them.
         order: One of the ten published orders of the domains, 0 to 9. By default the standard one.
         severity: 1 to 5.
@@ -52,6 +59,7 @@ class StreamData(LightningDataModule):
         class_mapping: How your labels map to the model's classes. Needed only where two rules fit.
         bit_depth: The bits that your images of over 8 bits really use, such as 12.
         workers: Processes that decode images. By default as suits the machine and the stream.
+        class_subset: Predict only among the classes that have images, as ImageNet-R and -A do.
     """
 
     def __init__(
@@ -76,6 +84,7 @@ class StreamData(LightningDataModule):
         class_mapping: ClassMapping | None = None,
         workers: int | None = None,
         bit_depth: int | None = None,
+        class_subset: bool = False,
     ) -> None:
         super().__init__()
         if batch_size is None:
@@ -87,7 +96,11 @@ class StreamData(LightningDataModule):
         self.sample_order, self.concentration = sample_order, concentration
         self.image_list, self.resize, self.workers = image_list, resize, workers
         self.layout, self.class_mapping, self.bit_depth = layout, class_mapping, bit_depth
+        self.class_subset = class_subset
         self.start = 0
+        # Whether the folder is watched for more images, and then what watches it.
+        self.follow = False
+        self.arrivals: Arrivals | None = None
         self._opened: tuple[Source, bool] | None = None
 
     def open(self, source: Source, seed: int, labelled: bool = True) -> None:
@@ -103,6 +116,19 @@ class StreamData(LightningDataModule):
         self.segments = [Segment(v.name, v.severity, len(v.rows)) for v in self.visits]
         self.segments *= self.repeats
         self.batches, self.images = len(self.plan), self.plan.images
+        source.class_subset = self._present if self.class_subset else source.class_subset
+
+    @property
+    def _present(self) -> list[int]:
+        pools = {id(visit.pool): visit.pool for visit in self.visits}.values()
+        return sorted({label for pool in pools for label in np.unique(pool.labels).tolist()})
+
+    def watch(self, spared: Path) -> Arrivals:
+        """From now on the stream is the folder's arrivals, but for those in the run's own."""
+        pool = self.visits[0].pool
+        assert isinstance(pool, FilePool)
+        self.arrivals = Arrivals(pool, self.batch_size, self.start, spared)
+        return self.arrivals
 
     def _find_images(self, source: Source, labelled: bool) -> None:
         self._check_flags()
@@ -112,6 +138,10 @@ class StreamData(LightningDataModule):
             raise InputError(
                 f"--data.sample_order {self._sample_order} needs labels. Use stored or shuffled."
             )
+        if self.class_subset and not labelled:
+            raise InputError("--data.class_subset needs labels. Use `lttta test`, or drop it.")
+        if self.follow:
+            await_first_image(Path(self.root).expanduser())
         catalog = self.catalog = self._open_catalog(source, labelled)
         self.image_size = catalog.geometry.size
         if self.gradual and not catalog.graded:
@@ -124,6 +154,8 @@ class StreamData(LightningDataModule):
         self.visits = make_visits(
             catalog, self._domains, severities, self.skip, self.samples_per_domain, spread
         )
+        if self.class_subset and len(self._present) < 2:
+            raise InputError("--data.class_subset needs images of two classes or more. Drop it.")
         if len(self.visits) * self.repeats > MOST_SEGMENTS:
             raise InputError(
                 f"A stream has at most {MOST_SEGMENTS:,} domains. Lower --data.repeats."
@@ -169,6 +201,11 @@ class StreamData(LightningDataModule):
         ):
             if getattr(self, flag) is not None and self.benchmark not in benchmarks:
                 raise InputError(f"--data.{flag} is only for {use}. Leave it out here.")
+        if self.class_subset and self.benchmark:
+            raise InputError("--data.class_subset is only for your own images. Leave it out here.")
+        planned = [flag for flag in PLANNING if getattr(self, flag) not in (None, PLANNING[flag])]
+        if self.follow and planned:
+            raise InputError(f"--follow takes images as they come. Leave out --data.{planned[0]}.")
 
     def _open_catalog(self, source: Source, labelled: bool) -> Catalog:
         root = Path(self.root).expanduser()
@@ -205,6 +242,10 @@ class StreamData(LightningDataModule):
             f"order: {order}" + (f"; {self.skip:,} of each domain left out" if self.skip else ""),
             f"Size: {catalog.geometry}",
         ]
+        if self.follow:
+            lines[2] = f"Images: {self.images:,} so far, and each that arrives, until Ctrl-C"
+        if self.class_subset:
+            lines += [f"Only the {len(self._present):,} classes that have images are predicted."]
         return "\n".join(printable(line) for line in (*lines, *catalog.notes))
 
     def protocol(self) -> dict[str, Any]:
@@ -218,7 +259,7 @@ class StreamData(LightningDataModule):
         image_list = None
         if isinstance(catalog, ImageNet):
             image_list = "robustbench" if catalog.published_list else "custom"
-        return {
+        facts = {
             "benchmark": self.benchmark,
             "kind": catalog.kind,
             "domains": list(self._domains),
@@ -240,9 +281,16 @@ class StreamData(LightningDataModule):
             "interpolation": geometry.interpolation,
             "images_hash": hashlib.sha256("".join(sorted(set(digests))).encode()).hexdigest(),
             "stream_hash": hashlib.sha256(exact.encode()).hexdigest(),
+            "class_subset": self._present if self.class_subset else None,
+            "follow": self.follow,
         }
+        unknown = dict.fromkeys(("samples_per_domain", "images_hash", "stream_hash"))
+        return facts | unknown | {"crop": geometry.crop} if self.follow else facts
 
-    def test_dataloader(self) -> Loader:
+    def test_dataloader(self) -> Loader | Arrivals:
+        return self.loader() if self.arrivals is None else self.arrivals
+
+    def loader(self) -> Loader:
         """Every process gets every whole batch, from `start` on."""
         if self._opened is None:
             raise RuntimeError("Call StreamData.open(source, seed) before asking for batches.")
@@ -255,5 +303,5 @@ class StreamData(LightningDataModule):
         cuda = trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available()
         return Loader(self.stream, self.start, workers, cuda)
 
-    def predict_dataloader(self) -> Loader:
+    def predict_dataloader(self) -> Loader | Arrivals:
         return self.test_dataloader()

@@ -154,7 +154,7 @@ def _fetch(remote: Remote, archive: Path) -> None:
             )
         print(f"{'Resuming' if file.tell() else 'Downloading'} {remote.url}", flush=True)
         try:
-            # Unlike gdown, this times out, and never appends an error page or a repeated start.
+            # This times out, and never appends an error page or a repeated start.
             http_get(
                 remote.url,
                 file,

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from lttta.errors import InputError
+from lttta.errors import InputError, require_extra
 
 
 def main(argv: list[str]) -> int:
@@ -16,11 +16,16 @@ def main(argv: list[str]) -> int:
         "export is checked on them. By default those of the run's last domain.",
     )
     parser.add_argument("--count", type=int, default=256, help="How many of them to draw (256).")
+    parser.add_argument(
+        "--format", choices=("torch", "onnx"), default="torch", help="onnx adds model.onnx."
+    )
     options = parser.parse_args(argv)
     if options.count < 2:
         raise InputError(f"--count is {options.count}. Give 2 or more.")
+    if options.format == "onnx":
+        require_extra("onnx", "--format onnx", "onnxscript", "onnxruntime")
 
     from lttta.export.command import export  # After the help, which need not wait for torch.
 
-    export(options.run, options.output, options.images, options.count)
+    export(options.run, options.output, options.images, options.count, options.format == "onnx")
     return 0

@@ -20,15 +20,25 @@ from lttta.runs.stored import StoredRun
 from lttta.sources import load_source
 
 FORMAT = 1
-SOURCE_SETTINGS = ("weights", "mean", "std", "input_size", "classes", "weights_key")
+SOURCE_SETTINGS = (
+    "weights",
+    "mean",
+    "std",
+    "input_size",
+    "classes",
+    "weights_key",
+    "crop",
+    "output",
+)
+CHECKED_IMAGES = 8
 
 
 @torch.inference_mode(False)
-def export(folder: Path, output: Path, images: str | None, count: int) -> None:
+def export(folder: Path, output: Path, images: str | None, count: int, onnx: bool = False) -> None:
     with claimed(output):
         if any(path.name != LOCK for path in output.iterdir()):
             raise InputError(f"{output} is not an empty folder. Choose another --output.")
-        files, facts = _make(StoredRun(folder), images, count)
+        files, facts = _make(StoredRun(folder), images, count, onnx)
         with ExitStack() as written:  # No file appears until all are whole.
             for name, content in files.items():
                 written.enter_context(atomic(output / name)).write_bytes(content)
@@ -36,12 +46,13 @@ def export(folder: Path, output: Path, images: str | None, count: int) -> None:
 
 
 def _make(
-    run: StoredRun, folder: str | None, count: int
+    run: StoredRun, folder: str | None, count: int, onnx: bool
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     saved, settings = run.require_state(), run.config["model"]
     protocol, size = saved["results"]["protocol"], tuple(saved["image_size"])
     given = {name: settings.get(name) for name in SOURCE_SETTINGS}
     source = load_source(settings["source"], benchmark=run.config["data"].get("benchmark"), **given)
+    source.class_subset = protocol["data"].get("class_subset")
     layout = {name: tensor.shape for name, tensor in source.model.state_dict().items()}
     method = building.build(
         {name: settings[name] for name in building.PART_NAMES if name in settings}
@@ -84,12 +95,15 @@ def _make(
         "std": source.std,
         "class_names": saved.get("class_names") or source.class_names,
     }
-    files = {
-        "model.pt2": program.trace(chosen.model, size),
-        "weights.pt": buffer.getvalue(),
-        "export.json": json.dumps(facts, indent=2).encode(),
-    }
-    return files, facts
+    traced, content = program.trace(chosen.model, size)
+    files = {"model.pt2": content, "weights.pt": buffer.getvalue()}
+    if onnx:
+        from lttta.export.to_onnx import convert
+
+        noise = torch.rand(CHECKED_IMAGES, 3, *size, generator=torch.Generator().manual_seed(0))
+        probes = sample.images[:CHECKED_IMAGES] / 255 if sample else noise
+        files["model.onnx"], facts["onnx_difference"] = convert(traced, probes)
+    return files | {"export.json": json.dumps(facts, indent=2).encode()}, facts
 
 
 def _summary(output: Path, facts: dict[str, Any]) -> str:
@@ -110,4 +124,9 @@ def _summary(output: Path, facts: dict[str, Any]) -> str:
         f"{output / 'model.pt2'}: takes (N, 3, {height}, {width}) RGB in [0, 1], returns logits",
         f"{output / 'weights.pt'}: its state dict, which {fits} in the source architecture",
     ]
+    if "onnx_difference" in facts:
+        lines += [
+            f"{output / 'model.onnx'}: the same, from `images` to `logits`. In onnxruntime they "
+            f"are within {facts['onnx_difference']:.1g} of torch's"
+        ]
     return "\n".join(lines)

@@ -1,6 +1,5 @@
 """From an adapted network to a fixed one, whose output does not depend on batch mates."""
 
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
 from functools import partial
@@ -11,6 +10,7 @@ from torch.nn import functional as F
 
 from lttta.adapters.ecotta import MetaNetwork
 from lttta.adapters.layers import DENSE_UP_TO, ConvAdapter, LowRankAdapter, attach, run_adapter
+from lttta.core.copying import copy_model
 from lttta.core.network import Network
 from lttta.core.squeezing import KeepBatchDimension
 from lttta.norms import StreamNorm
@@ -20,20 +20,16 @@ from lttta.norms.instance_aware import InstanceAwareNorm
 class Served(nn.Module):
     """Takes RGB in [0, 1], and returns logits."""
 
-    mean: Tensor
-    std: Tensor
     lean: Tensor | None
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.model, self.squeezes = network.model, network.squeezes
-        self.register_buffer("mean", torch.zeros(()) if network.mean is None else network.mean)
-        self.register_buffer("std", torch.ones(()) if network.std is None else network.std)
+        self.model, self.ends, self.squeezes = network.model, network.ends, network.squeezes
         self.register_buffer("lean", None)
 
     def forward(self, images: Tensor) -> Tensor:
         with KeepBatchDimension() if self.squeezes else nullcontext():
-            logits = self.model((images - self.mean) / self.std)
+            logits = self.ends.after(self.model(self.ends.before(images)))
         return logits if self.lean is None else logits - self.lean
 
     @property
@@ -45,13 +41,13 @@ class Served(nn.Module):
     @torch.no_grad()
     def less(self, lean: Tensor, head: str | None, images: Tensor) -> "Served":
         """A copy with lower logits: by its last layer's bias, where that gives the same."""
-        lowered = copy.deepcopy(self)
+        lowered = copy_model(self)
         bias = getattr(lowered.model.get_submodule(head or ""), "bias", None)
         if isinstance(bias, Tensor) and bias.shape == lean.shape:
             bias -= lean
             if torch.allclose(lowered(images), self(images) - lean, atol=1e-3):
                 return lowered
-            lowered = copy.deepcopy(self)
+            lowered = copy_model(self)
         lowered.lean = lean
         return lowered
 

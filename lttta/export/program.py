@@ -9,8 +9,8 @@ from lttta.export.freezing import Served
 
 
 @torch.no_grad()
-def trace(model: Served, size: tuple[int, ...]) -> bytes:
-    """The saved program, once it has been seen to equal the model at other batch sizes."""
+def trace(model: Served, size: tuple[int, ...]) -> tuple[torch.export.ExportedProgram, bytes]:
+    """The program and its file, once it has been seen to equal the model at other batch sizes."""
     probe = torch.rand(3, 3, *size, generator=torch.Generator().manual_seed(0))
     try:
         # The example is saved in the program, so it holds none of the user's images.
@@ -30,7 +30,7 @@ def trace(model: Served, size: tuple[int, ...]) -> bytes:
             f"{reason}). Remove what branches on tensor values or on the batch size from its "
             "forward, or serve it with lttta.adapt."
         ) from error
-    return buffer.getvalue()
+    return program, buffer.getvalue()
 
 
 def _drop_device_assertions(program: torch.export.ExportedProgram) -> None:

@@ -30,7 +30,8 @@ def draw_images(run: StoredRun, source: Source, folder: str | None, count: int) 
     data = StreamData(root=folder, **kept) if folder else StreamData(**settings)
     try:
         data.open(source, protocol["seed"], not folder and protocol["command"] == "test")
-        if not folder and data.protocol()["images_hash"] != protocol["data"]["images_hash"]:
+        then = protocol["data"]["images_hash"]  # A followed folder has none.
+        if not folder and then not in (None, data.protocol()["images_hash"]):
             raise InputError(f"The images in {data.root} have changed since the run.")
     except InputError as error:
         raise InputError(
@@ -42,7 +43,9 @@ def draw_images(run: StoredRun, source: Source, folder: str | None, count: int) 
             f"The images in {folder} are {list(data.image_size)}, and the run's were "
             f"{list(run.state['image_size'])}. Give --images of the run's size."
         )
-    batches = range(data.batches) if folder else data.plan.block_of(run.state["position"] - 1)
+    batches = range(data.batches)
+    if not folder and then is not None:
+        batches = data.plan.block_of(run.state["position"] - 1)
     rows = sampling.spread_over(data.stream, batches, count)
     images, labels = sampling.read(rows, data.image_size)
     if len(images) < 2:

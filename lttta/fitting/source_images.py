@@ -51,7 +51,7 @@ class SourceImages:
         for path in (root, *root.glob("*"), next(root.glob("*/[1-5]/n*"), root)):
             _refuse_corrupted(path.as_posix())
         data.open(source, seed, labelled)
-        stream = data.test_dataloader()
+        stream = data.loader()
         visits = list({id(visit): visit for visit in stream.batches.visits}.values())
         folder = (root.parent if root.is_file() else root).as_posix()
         for visit in visits:

@@ -1,8 +1,10 @@
-"""The HTML page's two charts, as inline SVG."""
+"""The HTML page's charts, as inline SVG."""
 
 import io
 import re
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 
 import matplotlib.style
@@ -11,9 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from lttta.report.finding import Run
 from lttta.report.groups import Row, Stream
 
 MAX_BANDS = 30
+# A curve along the stream has at most so many steps, each of at least so many images.
+MAX_STEPS, FEWEST_IMAGES = 64, 24
 COLOURS = (
     *("#555555", "#0072b2", "#d55e00", "#009e73", "#b5539c"),
     *("#b58900", "#3a9fd1", "#7b4bd0", "#8c564b", "#c2185b"),
@@ -40,15 +45,38 @@ def draw(stream: Stream) -> dict[str, str]:
     """The SVG of each chart that has something to show, by its title."""
     charts = {}
     for title, plot in {"Error over time": _over_time, "Error against cost": _against_cost}.items():
-        # The salt makes ids repeatable, and unlike those of the page's other charts.
-        salt = {"svg.hashsalt": title + stream.label}
-        with matplotlib.style.context(["default", STYLE, salt]):
-            figure = Figure(figsize=(8.9, 4.7))
-            axes = figure.add_axes((0.09, 0.13, 0.86, 0.84), ylabel="Error %")
-            axes.grid(axis="y", color="#d8dde3")
+        with _chart(title + stream.label, "Error %") as (figure, axes):
             if tips := plot(axes, stream):
                 charts[title] = _svg(figure, tips)
     return charts
+
+
+def along_the_stream(run: Run) -> str:
+    """The share of changed predictions, and with labels both models' errors."""
+    assert run.results.comparison is not None
+    stretches = np.array(run.results.comparison.stretches)
+    each = max(-(-len(stretches) // MAX_STEPS), int(-(-FEWEST_IMAGES // stretches[0, 0])))
+    images, *counts = np.add.reduceat(stretches, np.arange(0, len(stretches), each)).T
+    names = ["Predictions that changed", f"Error of {run.method}", "Error of the frozen model"]
+    with _chart("along the stream", "% of images") as (figure, axes):
+        for name, count, colour in zip(names, counts, (2, 1, 0), strict=False):
+            steps = axes.stairs(100 * count / images, [0, *images.cumsum()], baseline=None)
+            steps.set(label=name, edgecolor=COLOURS[colour], linewidth=1.8)
+        _shade_domains(axes, [run])
+        axes.set(xlabel="Images seen", xmargin=0, ylim=(0, None), position=(0.09, 0.13, 0.86, 0.76))
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        return _svg(figure, {})
+
+
+@contextmanager
+def _chart(salt: str, label: str) -> Iterator[tuple[Figure, Axes]]:
+    # The salt makes ids repeatable, and unlike those of the page's other charts.
+    with matplotlib.style.context(["default", STYLE, {"svg.hashsalt": salt}]):
+        figure = Figure(figsize=(8.9, 4.7))
+        axes = figure.add_axes((0.09, 0.13, 0.86, 0.84), ylabel=label)
+        axes.grid(axis="y", color="#d8dde3")
+        yield figure, axes
 
 
 def _svg(figure: Figure, tips: Tips) -> str:
@@ -71,7 +99,7 @@ def _over_time(axes: Axes, stream: Stream) -> Tips:
             colour, dashes = style(index)
             axes.plot(*_mean_curve(row), color=colour, dashes=dashes, gid=str(index))
             tips[index] = row.label
-    _shade_domains(axes, stream)
+    _shade_domains(axes, stream.runs)
     axes.set(xlabel="Images seen", xmargin=0)
     axes.locator_params("x", integer=True)
     axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -86,9 +114,9 @@ def _mean_curve(row: Row) -> tuple[list[float], list[float]]:
     return [0, *middles, seen[-1]], [errors[0], *errors, errors[-1]]
 
 
-def _shade_domains(axes: Axes, stream: Stream) -> None:
-    run = stream.runs[0]
-    one_order = all(other.order == run.order for other in stream.runs)
+def _shade_domains(axes: Axes, runs: Sequence[Run]) -> None:
+    run = runs[0]
+    one_order = all(other.order == run.order for other in runs)
     mixed = run.data.get("sample_order") == "mixed_domains"
     if not one_order or mixed or len(run.visits) > MAX_BANDS:
         return

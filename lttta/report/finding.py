@@ -25,6 +25,8 @@ class Run:
     curve: list[tuple[float, float]]
     hardware: str
     warnings: list[str]
+    home: Path
+    results: Results
 
     @property
     def order(self) -> tuple[tuple[str, float | None], ...]:
@@ -51,7 +53,7 @@ def load_runs(paths: Sequence[Path]) -> tuple[list[Run], list[str]]:
     base = os.path.commonpath([home.parent for home in homes]) if homes else ""
     for file, home in zip(files, homes, strict=True):
         try:
-            runs.append(_run(printable(home.relative_to(base)), load(file)))
+            runs.append(_run(printable(home.relative_to(base)), file.parent, load(file)))
         except InputError as error:
             unreadable.append(printable(error))
     return runs, unreadable
@@ -67,7 +69,7 @@ def _results_under(folder: Path) -> Iterator[Path]:
             yield Path(parent, RESULTS)
 
 
-def _run(name: str, results: Results) -> Run:
+def _run(name: str, home: Path, results: Results) -> Run:
     counts, cost = results.parameters, results.cost
     protocol = with_current_keys(dict(results.protocol))
     total = counts.source + counts.added
@@ -88,4 +90,6 @@ def _run(name: str, results: Results) -> Run:
         curve=[(x, y) for x, y in results.curve if x is not None and y is not None],
         hardware=cost.device + (f" × {cost.processes}" if cost.processes != 1 else ""),
         warnings=results.warnings,
+        home=home,
+        results=results,
     )

@@ -90,8 +90,8 @@ def spreadsheet(report: Report) -> str:
                 lines.append(
                     {**shared, "scope": "domain", "domain": domain, **_with_spread(numbers)}
                 )
-    for note in report.left_out.notes if report.left_out else []:
-        lines.append({"scope": "left out", "notes": note})
+    for scope, remarks in (("left out", report.left_out), ("answer", report.answer)):
+        lines += [{"scope": scope, "notes": note} for note in (remarks.notes if remarks else [])]
     safe = [{k: as_text(v) if isinstance(v, str) else v for k, v in line.items()} for line in lines]
     # As objects, so that a column of counts with a gap in it does not turn to floats.
     table = pd.DataFrame(safe, columns=CSV_COLUMNS, dtype=object).assign(format=FORMAT)

@@ -3,11 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+from lttta.errors import printable
 from lttta.report import facets, notes
 from lttta.report.finding import Run
 from lttta.report.groups import Average, Row, Stream, group
 from lttta.report.published import published
+from lttta.runs.answer import answer
 
 # A stream with more visits than this gets a column per domain, not per visit.
 MAX_VISITS = 30
@@ -69,25 +72,44 @@ class Report:
     streams: list[Section]
     left_out: Section | None
     index: Grid
+    # Of a report on one run: its verdict or what changed, the run, and the pictures of the changes.
+    answer: Section | None = None
+    run: Run | None = None
+    gallery: list[Any] | None = None
 
     @property
     def sections(self) -> list[Section]:
-        return [section for section in (self.overview, *self.streams, self.left_out) if section]
+        sections = self.overview, *self.streams, self.left_out, self.answer
+        return [section for section in sections if section]
 
 
 def build_report(runs: Sequence[Run], unreadable: Sequence[str]) -> Report:
     streams = group([run for run in runs if run.complete and run.visits])
     sets = [stream.facets for stream in streams]
     differences = facets.describe(facets.differing(sets), sets)
+    alone = _answer(runs[0]) if len(runs) == 1 else None
+    unfit = [run for run in runs if not (run.complete and run.visits or alone)]
     return Report(
         overview=_overview(streams) if len(streams) > 1 else None,
         streams=[
             _section(stream, number, difference)
             for number, (stream, difference) in enumerate(zip(streams, differences, strict=True), 1)
         ],
-        left_out=_left_out([run for run in runs if not (run.complete and run.visits)], unreadable),
+        left_out=_left_out(unfit, unreadable),
         index=_index(streams),
+        answer=alone,
+        run=runs[0] if alone else None,
     )
+
+
+def _answer(run: Run) -> Section | None:
+    lines = answer(run.results)
+    if not lines or not (run.complete or run.protocol.get("command") == "predict"):
+        return None
+    lead = f"{run.method} on {printable(run.protocol.get('source'))}: {run.results.images:,} images"
+    lead += "." if run.complete else " so far."
+    warnings = [] if run.visits else [f"Warning: {each}" for each in run.warnings]
+    return Section(f"{run.name} against the frozen model", lead, notes=[*lines, *warnings])
 
 
 def _cells(averages: Sequence[Average], digits: int, rank: bool = True) -> list[Cell]:

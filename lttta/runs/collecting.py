@@ -23,6 +23,7 @@ def collect_results(
     skipped: int,
     seconds: float,
     notes: list[str],
+    comparison: dict[str, Any] | None,
 ) -> dict[str, Any]:
     domains = [metrics.domains[index] for index in sorted(metrics.domains)] if metrics else []
     scores = (*SCORES, "frozen_error") if metrics and metrics.baseline else SCORES
@@ -39,6 +40,7 @@ def collect_results(
                 for score in scores
             },
             "curve": metrics.curve if metrics else [],
+            "comparison": comparison,
             "images": images,
             "skipped": skipped,
             "cost": {

@@ -78,4 +78,5 @@ def _conclude(outcome: dict[str, Any], folder: Path) -> None:
     printing.show(outcome, folder)
     if not outcome["complete"]:
         carry_on = f"lttta {outcome['protocol']['command']} --resume {shlex.quote(str(folder))}"
-        print(f"The run is incomplete. Carry on with: {carry_on}", file=sys.stderr)
+        words = "has stopped" if outcome["protocol"]["data"].get("follow") else "is incomplete"
+        print(f"The run {words}. Carry on with: {carry_on}", file=sys.stderr)

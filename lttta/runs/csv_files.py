@@ -1,152 +1,58 @@
-"""The CSV files that a run writes as it goes."""
+"""The rows of a run's CSV files."""
 
-import csv
-import io
-import os
-import shutil
 from collections.abc import Iterable, Sequence
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
-
+from lttta.callbacks.baseline import Baseline
 from lttta.data import StreamData
 from lttta.data.batch import Batch
-from lttta.errors import InputError
-from lttta.files import as_text
-from lttta.runs.layout import PREDICTIONS, SKIPPED
-
-
-class GrowingTable(Callback):
-    """Appends rows, to the table and to a hidden journal that lasts until the run is complete.
-
-    People open the table in a spreadsheet, and save it, while the run is going or stopped. Their
-    version is then kept beside it, and the table is made again from the journal.
-    """
-
-    columns: tuple[str, ...]
-
-    def __init__(self, path: Path, data: StreamData) -> None:
-        self.data = data
-        self.path, self.journal = path, path.with_name(f".{path.name}.journal")
-        self.size = self.count = 0
-
-    def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        raise NotImplementedError
-
-    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        """Drop the rows that were written after the last save."""
-        if not trainer.is_global_zero:
-            return
-        if self.size and not self._is_whole(self.journal):
-            if not self._is_whole(self.path):  # Runs of 0.2.0 and before have no journal.
-                raise InputError(
-                    f"{self.path} no longer holds the {self.count:,} rows that the run wrote: it "
-                    "was edited or saved by another program, or cut by a second run. Restore it, "
-                    "or start a new run with --config and that run's config.yaml."
-                )
-            shutil.copyfile(self.path, self.journal)
-        self._mend()
-        for path in (self.path, self.journal):
-            if not self.size:
-                path.unlink(missing_ok=True)
-            else:
-                os.truncate(path, self.size)
-
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
-        rows = [[as_text(cell) for cell in row] for row in self.rows(outputs, batch)]
-        if not rows or not trainer.is_global_zero:
-            return
-        if _size(self.path) != self.size:
-            self._mend()
-        text = io.StringIO()
-        csv.writer(text).writerows(rows if self.size else [self.columns, *rows])
-        content = text.getvalue().encode(errors="backslashreplace")
-        for path in (self.journal, self.path):
-            with path.open("ab") as file:
-                file.write(content)
-        self.size += len(content)
-        self.count += len(rows)
-
-    def finish(self) -> None:
-        """Called before the run is marked complete."""
-        if self.size:
-            self._mend()
-            with self.path.open("rb+") as file:
-                os.fsync(file.fileno())
-
-    def drop_journal(self) -> None:
-        self.journal.unlink(missing_ok=True)
-
-    def state_dict(self) -> dict[str, Any]:
-        if self.size:  # A state must never count rows that a power cut could still lose.
-            with self.journal.open("rb+") as file:
-                os.fsync(file.fileno())
-        return {"size": self.size, "count": self.count}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.size, self.count = state_dict["size"], state_dict["count"]
-
-    def _mend(self) -> None:
-        """Make the table equal the journal, and lose nothing that someone else wrote to it."""
-        if _starts(self.journal, self.path):
-            if _size(self.path) == _size(self.journal):
-                return
-        else:
-            names = (self.path.with_stem(f"{self.path.stem}-edited-{n}") for n in count(1))
-            aside = self.path.rename(next(name for name in names if not name.exists()))
-            print(f"Note: {self.path} was changed. That version is now {aside.name}.", flush=True)
-        if self.journal.exists():
-            shutil.copyfile(self.journal, self.path)
-
-    def _is_whole(self, path: Path) -> bool:
-        """Whether the saved number of bytes holds the saved rows, in the stream's order."""
-        if _size(path) < self.size:
-            return False
-        with path.open("rb") as file:
-            text = file.read(self.size).decode(errors="replace")
-        try:
-            header, *rows = csv.reader(io.StringIO(text, newline=""))
-        except csv.Error:
-            return False
-        streamed = map(as_text, self.data.stream.paths(self.data.start))
-        return (
-            text.endswith("\r\n")
-            and (tuple(header), len(rows)) == (self.columns, self.count)
-            and all(len(row) == len(header) and row[0] in streamed for row in rows)
-        )
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
-
-
-def _starts(whole: Path, start: Path) -> bool:
-    """Whether one file begins with all of the other."""
-    if not 0 < _size(start) <= _size(whole):
-        return not _size(start)
-    with whole.open("rb") as first, start.open("rb") as second:
-        chunks = iter(lambda: second.read(1 << 20), b"")
-        return all(first.read(len(chunk)) == chunk for chunk in chunks)
+from lttta.runs.growing_table import GrowingTable
+from lttta.runs.layout import CHANGES, PREDICTIONS, SKIPPED
 
 
 class Predictions(GrowingTable):
-    columns = ("path", "label", "confidence")
-
-    def __init__(self, folder: Path, data: StreamData, class_names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, data: StreamData, names: Sequence[str], top_k: int) -> None:
         super().__init__(folder / PREDICTIONS, data)
-        self.class_names = class_names
+        self.names, self.top_k = names, top_k
+        ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
+        ranked = (f"{name}{rank}" for rank in ranks for name in ("label", "confidence"))
+        timed = data.visits[0].pool.time(0) is not None
+        self.columns = ("path", *ranked, *(("frame", "time") if timed else ()))
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        confidences, labels = outputs.softmax(1).max(1)
-        for path, label, confidence in zip(
-            batch.paths, labels.tolist(), confidences.tolist(), strict=True
-        ):
-            name = self.class_names[label] if self.class_names else str(label)
-            yield path, name, f"{confidence:.6f}"
+        # Stable, so that the first of equal classes wins, as in the scores.
+        ranked = outputs.cpu().softmax(1).sort(dim=1, descending=True, stable=True)
+        confidences, labels = (each[:, : self.top_k].tolist() for each in ranked)
+        for row, path in enumerate(batch.paths):
+            cells = [path]
+            for label, confidence in zip(labels[row], confidences[row], strict=True):
+                cells += [_name(label, self.names), f"{confidence:.6f}"]
+            if batch.frames:
+                cells += [str(batch.frames[row][0]), f"{batch.frames[row][1]:.3f}"]
+            yield cells
+
+
+class Changed(GrowingTable):
+    """The images on which the method and the frozen model differ."""
+
+    columns = ("path", "label", "frozen_label", "true_label", "domain", "severity")
+
+    def __init__(
+        self, folder: Path, data: StreamData, names: Sequence[str], baseline: Baseline
+    ) -> None:
+        super().__init__(folder / CHANGES, data)
+        self.names, self.baseline = names, baseline
+
+    def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
+        if self.baseline.logits is None:
+            return
+        own, frozen = outputs.argmax(1).tolist(), self.baseline.logits.argmax(1).tolist()
+        for row, labels in enumerate(zip(own, frozen, batch.labels.tolist(), strict=True)):
+            if labels[0] != labels[1]:
+                segment = self.data.segments[batch.segments[row]]
+                names = (_name(label, self.names) if label >= 0 else "" for label in labels)
+                yield batch.paths[row], *names, segment.name, str(segment.severity or "")
 
 
 class Skipped(GrowingTable):
@@ -157,3 +63,7 @@ class Skipped(GrowingTable):
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
         return batch.skipped
+
+
+def _name(label: int, names: Sequence[str]) -> str:
+    return names[label] if names else str(label)

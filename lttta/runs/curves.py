@@ -29,6 +29,8 @@ class Curves(Callback):
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
     ) -> None:
+        if not (len(outputs) or batch.finished):
+            return
         learner, metrics = pl_module.learner, self.metrics
         values: dict[str, float] = {}
         if len(outputs):

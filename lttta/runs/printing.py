@@ -7,6 +7,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from lttta.runs.answer import answer
+from lttta.runs.results import Results
+
 COLUMNS = {
     "frozen_error": ("Frozen\nerror %", ".2f"),
     "error": ("Error %", ".2f"),
@@ -35,6 +38,9 @@ def show(results: dict[str, Any], folder: Path) -> None:
         *(f"Warning: {warning}" for warning in results["warnings"]),
         f"Saved in {folder}",
     ]
+    # Until a labelled stream has ended, there is no verdict.
+    if results["complete"] or results["protocol"]["command"] == "predict":
+        lines += [""] * bool(words := answer(Results.model_validate(results))) + words
     print("\n".join(lines))
 
 

@@ -16,6 +16,8 @@ class Progress(TQDMProgressBar):
     def __init__(self, data: StreamData, metrics: DomainMetrics | None) -> None:
         super().__init__(refresh_rate=1 + data.batches // REFRESHES)
         self.segments, self.metrics = data.segments, metrics
+        if data.follow:  # There is no end to progress towards, and the table shows each image.
+            self.disable()
 
     def init_test_tqdm(self) -> Tqdm:
         return Tqdm(unit="batch", disable=self.is_disabled)  # On stderr, apart from the results.

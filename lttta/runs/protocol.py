@@ -31,7 +31,7 @@ def describe(
         "method": config["method"],
         "settings": settings,
         "published_settings": preset is not None and settings == building.spelled_out(preset),
-        "source": Path(source.name).name if ".py:" in source.name else source.name,
+        "source": _without_folder(source.name),
         "weights": weights and Path(weights).name,
         "weights_hash": source.weights_hash,
         "preprocessing": {
@@ -53,6 +53,12 @@ def describe(
             **{name: version(name) for name in ("torch", "lightning")},
         },
     }
+
+
+def _without_folder(name: str) -> str:
+    if name.startswith("hf:/"):
+        return f"hf:{Path(name).name}"
+    return Path(name).name if ".py:" in name else name
 
 
 def _hash_of(state: dict[str, Any]) -> str:

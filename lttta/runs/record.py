@@ -7,7 +7,6 @@ from typing import Any
 import yaml
 from lightning.pytorch import Callback, Trainer
 
-from lttta.callbacks.metrics import DomainMetrics
 from lttta.core.learner import Learner
 from lttta.data import StreamData
 from lttta.data.batch import Batch
@@ -16,10 +15,10 @@ from lttta.files import atomic
 from lttta.module import Adaptation
 from lttta.runs import results, state
 from lttta.runs.collecting import collect_results
-from lttta.runs.csv_files import GrowingTable, Predictions, Skipped
 from lttta.runs.curves import Curves
 from lttta.runs.layout import CONFIG
 from lttta.runs.progress import Progress
+from lttta.runs.recorders import Recorders
 from lttta.runs.stopping import StopRequest
 
 
@@ -45,21 +44,16 @@ class RunRecord(Callback):
     ) -> None:
         self.folder, self.data, self.config, self.protocol = folder, data, config, protocol
         self.saved, self.initial = saved, initial
-        self.position = data.start = saved["position"] if saved else 0
+        self.position = self.saved_position = data.start = saved["position"] if saved else 0
         self.images = saved["images"] if saved else 0
         self.seconds = saved["results"]["cost"]["seconds"] if saved else 0.0
-        self.metrics = DomainMetrics(data.segments, config["baseline"]) if module.labelled else None
         self.class_names = list(module.source.class_names or ())
-        self.skipped = Skipped(folder, data)
-        self.stateful = [
-            self.metrics or Predictions(folder, data, self.class_names),
-            self.skipped,
-        ]
-        self.tables = [each for each in self.stateful if isinstance(each, GrowingTable)]
-        for callback, own in zip(self.stateful, saved["recorders"] if saved else (), strict=False):
-            callback.load_state_dict(own)
-        self.curves = Curves(folder, self.metrics, self.position)
-        self.progress = Progress(data, self.metrics)
+        self.recorders = Recorders(
+            folder, module, data, config, saved["recorders"] if saved else None
+        )
+        self.curves = Curves(folder, self.recorders.metrics, self.position)
+        self.progress = Progress(data, self.recorders.metrics)
+        self.arrivals = data.watch(folder) if data.follow else None
         if not config["trainer"].get("enable_progress_bar", True):
             self.progress.disable()
         self.stop = StopRequest()
@@ -68,7 +62,7 @@ class RunRecord(Callback):
 
     @property
     def callbacks(self) -> list[Callback]:
-        return [*self.stateful, self.curves, self.progress, self]
+        return [*self.recorders.callbacks, self.curves, self.progress, self]
 
     def _restore(self, learner: Learner) -> None:
         if self.saved is not None:
@@ -91,6 +85,10 @@ class RunRecord(Callback):
             with atomic(self.folder / CONFIG) as path:
                 path.write_text(yaml.safe_dump(self.config, sort_keys=False), encoding="utf-8")
             self._publish(self._summarize(pl_module.learner))
+        if self.arrivals is not None and (table := self.recorders.predictions):
+            self.arrivals.recall(table.paths(), self.recorders.skipped.paths())
+            self.images = table.count
+            self._save(pl_module.learner)  # So that even the first rows outlast a kill.
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
@@ -99,14 +97,18 @@ class RunRecord(Callback):
         self.position = batch.index + 1
         self.images += len(outputs)
         now = time.perf_counter()
-        self.seconds += now - self.clock
-        last = self.position == self.data.batches
+        baseline, last = self.recorders.baseline, self._complete
+        if len(outputs):  # Not the wait for a followed folder's next image.
+            self.seconds += now - self.clock - (baseline.own_seconds if baseline else 0)
         if last and not self.images:
-            raise InputError(f"None of the images could be read. See {self.skipped.path}.")
+            raise InputError(
+                f"None of the images could be read. See {self.recorders.skipped.path}."
+            )
         if last and len(outputs):
             learner.health.conclude(batch.images, outputs, learner.steps)
         stop = self.stop.agreed(learner)
-        due = batch.finished or now - self.last_save >= self.config["save_every"]
+        late = now - self.last_save >= self.config["save_every"]
+        due = batch.finished or late and self.position > self.saved_position
         if (due or stop or last) and trainer.is_global_zero:
             self._save(learner)
         self.clock = time.perf_counter()
@@ -124,16 +126,21 @@ class RunRecord(Callback):
         if self.results is not None:
             self.curves.close()
 
+    @property
+    def _complete(self) -> bool:
+        return self.position == self.data.batches and not self.data.follow
+
     def _summarize(self, learner: Learner) -> dict[str, Any]:
         return collect_results(
             learner,
             self.protocol,
-            self.metrics,
-            complete=self.position == self.data.batches,
+            self.recorders.metrics,
+            complete=self._complete,
             images=self.images,
-            skipped=self.skipped.count,
+            skipped=self.recorders.skipped.count,
             seconds=self.seconds,
             notes=self.notes,
+            comparison=self.recorders.comparison(self._complete),
         )
 
     def _publish(self, summary: dict[str, Any]) -> None:
@@ -144,19 +151,19 @@ class RunRecord(Callback):
         summary = self._summarize(learner)
         if summary["complete"]:
             self.curves.log_summary(summary, self.position - 1)
-            for table in self.tables:
+            for table in self.recorders.tables:
                 table.finish()
         self.curves.flush()
         run = {
             "position": self.position,
             "images": self.images,
             "class_names": self.class_names,
-            "recorders": [callback.state_dict() for callback in self.stateful],
+            "recorders": self.recorders.states(),
             "results": summary,
         }
         # The state goes first: it holds the results too, should the run die between the two.
         state.write(state.capture(learner) | run, self.folder)
         self._publish(summary)
-        for table in self.tables if summary["complete"] else ():
+        for table in self.recorders.tables if summary["complete"] else ():
             table.drop_journal()
-        self.last_save = time.perf_counter()
+        self.last_save, self.saved_position = time.perf_counter(), self.position

@@ -37,6 +37,37 @@ class Visit(Scores):
     name: Text
     severity: Count | StrictFloat | None
     samples: Count
+    frozen_error: Number = None
+
+
+class Pair(BaseModel):
+    """Both models' errors on a domain or a class."""
+
+    name: Text
+    samples: Count
+    error: float
+    frozen_error: float
+
+
+class Verdict(BaseModel):
+    error: float
+    frozen_error: float
+    gain: float
+    interval: tuple[float, float]
+    worst_class: Pair
+
+
+class Comparison(BaseModel):
+    """With the frozen model. docs/running.md describes the keys."""
+
+    images: Count
+    changed: float
+    first_and_last: tuple[tuple[Count, Text], tuple[Count, Text]] | tuple[()]
+    stretches: list[tuple[float, float] | tuple[float, float, float, float]]
+    seconds_an_image: Number
+    frozen_seconds_an_image: Number
+    frozen_memory_mb: Number
+    verdict: Verdict | None = None
 
 
 class Protocol(BaseModel, extra="allow"):
@@ -71,6 +102,7 @@ class Results(BaseModel):
     images: Count = 0
     warnings: list[Text] = []
     notes: list[Text] = []
+    comparison: Comparison | None = None
 
 
 def read(path: Path) -> dict[str, Any] | None:

@@ -17,6 +17,7 @@ from lttta.module import Adaptation
 from lttta.runs.layout import PREDICTIONS
 from lttta.runs.migrations.configs import with_current_keys, with_current_parts
 from lttta.runs.stored import StoredRun
+from lttta.sources.class_files import from_lines
 
 # What must not change, and its name for people.
 FIXED = {
@@ -61,7 +62,10 @@ def continued(
                 "--state."
             )
     names = list(source.class_names or ())
-    if not results["complete"] and run.require_state().get("class_names", names) != names:
+    then = names if results["complete"] else run.require_state().get("class_names", names)
+    if then != names and from_lines(then) == names:  # Earlier releases took each line as it was.
+        source.class_names = then
+    elif then != names:
         raise InputError(
             f"Cannot resume {run.folder}: the class names changed since it ran. Put them back, or "
             "start a new run from it with --state."

@@ -1,18 +1,20 @@
 """Reading weights as people save them, without running their code."""
 
-import argparse
 import pickle
 import re
+import tarfile
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PosixPath
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+import lttta.sources.unpickling as unpickling
 from lttta.errors import InputError, suggest
 
 WRAPPERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "last")
@@ -23,17 +25,6 @@ TOP = "top"  # The key of a set that has none.
 DEEPEST = 6
 NOTHING = re.compile("(?!)")
 State = Mapping[str, Tensor]
-
-_numpy_scalar = np.float64(0).__reduce__()[0]
-# Plain data that training scripts save beside the weights: their flags, and the best accuracy.
-_HARMLESS: list[Any] = [
-    argparse.Namespace,
-    PosixPath,
-    np.dtype,
-    _numpy_scalar,
-    (_numpy_scalar, "numpy.core.multiarray.scalar"),
-    *(type(np.dtype(kind)) for kind in ("float32", "float64", "int32", "int64")),
-]
 
 
 class Checkpoint:
@@ -88,10 +79,24 @@ class Checkpoint:
 
     def count_classes(self, head: str) -> int | None:
         """The rows of the classifier's weight, given the classifier's name, such as "fc"."""
+        return next(iter(self.shape_of(head)), None)
+
+    def resize_head(self, model: nn.Module) -> int:
+        """Give the model's last layer as many classes as the file's has, and return that count."""
+        layers = model.named_modules()
+        *_, (name, head) = (each for each in layers if isinstance(each[1], nn.Linear | nn.Conv2d))
+        classes = self.count_classes(name) or len(head.weight)
+        for key, parameter in list(head.named_parameters()):
+            setattr(head, key, nn.Parameter(parameter.new_zeros(classes, *parameter.shape[1:])))
+        setattr(head, "out_features" if isinstance(head, nn.Linear) else "out_channels", classes)
+        return classes
+
+    def shape_of(self, layer: str) -> tuple[int, ...]:
+        """Of that layer's weight. Empty if the file has none."""
         tensors = [each for state in self.states.values() for each in state.items()]
-        heads = [each for each in tensors if f".{each[0]}".endswith(f".{head}.weight")]
+        found = [each for each in tensors if f".{each[0]}".endswith(f".{layer}.weight")]
         # The shortest name, since a block's inner layer may be called "fc" too.
-        return len(min(heads, key=lambda each: len(each[0]))[1]) if heads else None
+        return tuple(min(found, key=lambda each: len(each[0]))[1].shape) if found else ()
 
     def _choose(self, keys: list[str]) -> str:
         if self.key is not None:
@@ -180,25 +185,29 @@ def _read(path: Path) -> Any:
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not weights. Run `git lfs pull`.")
     try:
-        if is_safetensors:
-            return safetensors.torch.load_file(path)
-        with (
-            path.open("rb") as file,
-            torch.serialization.safe_globals(_HARMLESS),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            return torch.load(file, map_location="cpu", weights_only=True)
+        return safetensors.torch.load_file(path) if is_safetensors else _unpickle(path)
+    except (InputError, MemoryError):
+        raise
     except Exception as error:  # Damaged files fail in a dozen ways.
-        pickled = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
-        if pickled or "TorchScript" in str(error):
-            raise InputError(
-                f"{path} holds Python objects or code besides weights, and is not run. Where "
-                "you trust it, load it and save it again: torch.save(model.state_dict(), FILE)."
-            ) from error
         raise InputError(
             f"{path} is cut short, damaged or not a file of weights. Download or save it again."
         ) from error
+
+
+def _unpickle(path: Path) -> Any:
+    # torch.load would hand the one to TorchScript, and unpack the other on disk.
+    names = zipfile.ZipFile(path).namelist() if zipfile.is_zipfile(path) else []
+    if any(name.endswith("/constants.pkl") for name in names) or tarfile.is_tarfile(path):
+        raise InputError(
+            f"{path} is a TorchScript program or an archive, and is not run or unpacked. Where you "
+            "trust it, load it and save it again: torch.save(model.state_dict(), FILE)."
+        )
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with suppress(pickle.UnpicklingError):  # It takes no other objects, nor newer protocols.
+            return torch.load(file, "cpu", weights_only=True)
+        file.seek(0)
+        return torch.load(file, "cpu", unpickling, weights_only=False)
 
 
 def _renamings(state: State, parameters: list[str], own: State) -> dict[str, State]:

@@ -11,16 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import gdown
 import timm
 import torch
 from torch import nn
 from torchvision.models import ResNet50_Weights, resnet50
 
 from lttta.core.source import Source
-from lttta.errors import InputError, suggest
+from lttta.data.imagenet import imagenet_classes
+from lttta.errors import InputError, require_extra, suggest
 from lttta.sources.checkpoints import Checkpoint
-from lttta.sources.from_timm import imagenet_classes
 from lttta.sources.request import Request
 
 DATASETS = {
@@ -61,6 +60,8 @@ def load(name: str, request: Request) -> Source:
     if weights is not None:
         weights.load_into(model, OPTIONAL)
     elif drive_id:
+        import gdown
+
         folder = Path(os.environ.get("LTTTA_MODELS") or "models").expanduser()
         path = folder / dataset / "corruptions" / f"{name}.pt"
         url = f"https://drive.google.com/uc?id={drive_id}"
@@ -81,6 +82,7 @@ def load(name: str, request: Request) -> Source:
 
 
 def zoo_models() -> dict[str, dict[str, Any]]:
+    require_extra("robustbench", "A robustbench: model", "robustbench", "gdown")
     # robustbench/__init__.py imports modules that no longer exist, so it is never run.
     if "robustbench" not in sys.modules:
         spec = importlib.util.find_spec("robustbench")

@@ -1,13 +1,15 @@
 """`timm:NAME`: a timm model, with the preprocessing and classes of its weights."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import timm
 from huggingface_hub import try_to_load_from_cache
-from timm.data import ImageNetInfo, infer_imagenet_subset
+from timm.data import infer_imagenet_subset
 
 from lttta.core.source import Source
+from lttta.data.imagenet import imagenet_classes
 from lttta.errors import InputError, suggest
 from lttta.sources.checkpoints import Checkpoint, require_finite
 from lttta.sources.request import Request
@@ -24,6 +26,9 @@ def load(name: str, request: Request) -> Source:
         head = known.get("classifier") or "head"
         if classes := request.weights.count_classes(head if isinstance(head, str) else head[0]):
             options["num_classes"] = classes
+        stem = known.get("first_conv") or ""
+        if request.weights.shape_of(stem if isinstance(stem, str) else stem[0])[1:2] == (1,):
+            options["in_chans"] = 1
         model = timm.create_model(name, **options)
         request.weights.load_into(model)
 
@@ -33,25 +38,25 @@ def load(name: str, request: Request) -> Source:
         names = config.get("label_names")
         if names is None and (subset := infer_imagenet_subset(config)):
             names, wnids = imagenet_classes(subset)
+    # With its tag, since the default one changes between releases of timm.
+    name = f"{name.partition('.')[0]}.{config['tag']}" if config.get("tag") else name
+    return replace(described(model, f"timm:{name}"), class_names=names, wnids=wnids)
+
+
+def described(model: Any, name: str) -> Source:
+    """With the preprocessing in its own config."""
+    config = model.pretrained_cfg
+    height, width = config["input_size"][-2:]
     return Source(
         model,
-        # With its tag, since the default one changes between releases of timm.
-        f"timm:{name.partition('.')[0]}.{config['tag']}" if config.get("tag") else f"timm:{name}",
-        mean=tuple(config["mean"]),
-        std=tuple(config["std"]),
-        input_size=config["input_size"][-1],
+        name,
+        mean=tuple(config["mean"]) * (3 // len(config["mean"])),
+        std=tuple(config["std"]) * (3 // len(config["std"])),
+        input_size=width if height == width else [height, width],
         crop=config.get("crop_mode") or "center",
         crop_fraction=config.get("crop_pct") or 1.0,
         interpolation="bilinear" if config.get("interpolation") == "bilinear" else "bicubic",
-        class_names=names,
-        wnids=wnids,
     )
-
-
-def imagenet_classes(subset: str = "imagenet-1k") -> tuple[list[str], list[str]]:
-    """The names and WordNet ids of ImageNet's classes."""
-    info = ImageNetInfo(subset)
-    return list(info.label_descriptions()), list(info.label_names())
 
 
 def _known_config(name: str) -> dict[str, Any]:

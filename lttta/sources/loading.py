@@ -3,16 +3,18 @@
 import math
 import pkgutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from lttta.core.source import Source
 from lttta.errors import InputError, option, suggest
-from lttta.files import read_text
 from lttta.sources.checkpoints import Checkpoint, require_finite
+from lttta.sources.class_files import read_classes
 from lttta.sources.request import Request
 
 
@@ -22,26 +24,29 @@ def load_source(
     benchmark: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    input_size: int | None = None,
+    input_size: int | Sequence[int] | None = None,
     classes: str | Path | None = None,
     weights_key: str | None = None,
+    crop: str | None = None,
+    output: str | None = None,
 ) -> Source:
     """Load a classifier, on the CPU and in eval mode.
 
     Args:
-        name: `robustbench:NAME`, `timm:NAME`, `FILE.py:factory` or `digits`.
+        name: `KIND:NAME`, `FILE.py:factory` or `digits`.
         weights: A state dict to use in place of the model's own.
         benchmark: Tells apart RobustBench models of one name.
         mean: Replaces the model's own mean: one value, or one per channel, for RGB in [0, 1].
         std: Replaces the model's own standard deviation, likewise.
-        input_size: Replaces the side of the square that the model takes.
-        classes: A text file of class names, one a line, in the order of the logits.
+        input_size: Replaces the side, or the height and width, that the model takes.
+        classes: A file of class names, in the order of the logits.
         weights_key: Which set of weights to take, where the file holds several.
+        crop: Replaces the way in which images are fitted to that size.
+        output: Which of several outputs holds the logits.
     """
     mean, std = checked_normalization(mean, std)
-    if input_size is not None and input_size < 1:
-        raise InputError(f"--model.input_size must be 1 or more pixels, not {input_size}.")
-    names = None if classes is None else _read_class_names(Path(classes).expanduser())
+    input_size = checked_size(input_size)
+    names, wnids = (None, None) if classes is None else read_classes(Path(classes).expanduser())
     if weights_key is not None and weights is None:
         raise InputError("--model.weights_key picks from a file. Give it with --model.weights.")
     file = None if weights is None else Checkpoint(Path(weights).expanduser(), weights_key)
@@ -61,8 +66,36 @@ def load_source(
         source = replace(source, mean=mean, std=std)
     if names is not None:
         # Other weights with other names are a model of other classes.
-        source = replace(source, class_names=names, wnids=None if file else source.wnids)
-    return replace(source, input_size=input_size or source.input_size)
+        source = replace(source, class_names=names, wnids=wnids or (None if file else source.wnids))
+    if crop is not None:
+        source = replace(
+            source, crop=crop, crop_fraction=1.0 if crop == "squash" else source.crop_fraction
+        )
+    return replace(source, input_size=input_size or source.input_size, output=output)
+
+
+def describe_model(model: nn.Module) -> Source:
+    """A model that is already loaded, with whatever preprocessing it knows of."""
+    name = type(model).__name__
+    if "input_size" in (getattr(model, "pretrained_cfg", None) or {}):
+        return import_module("lttta.sources.from_timm").described(model, name)
+    if getattr(model, "name_or_path", None):
+        with suppress(InputError):  # It may have been saved without its processor.
+            return import_module("lttta.sources.from_hf").described(model, name)
+    return Source(model, name)
+
+
+def checked_size(size: int | Sequence[int] | None) -> int | list[int] | None:
+    """A square's is one number."""
+    if size is None:
+        return None
+    sides = [size] if isinstance(size, int) else list(size)
+    if len(sides) not in (1, 2) or min(sides) < 1:
+        raise InputError(
+            f"{option('model.input_size')} takes a side, or a height and a width, of 1 or more "
+            f"pixels, not {size}."
+        )
+    return sides[0] if sides[0] == sides[-1] else sides
 
 
 def checked_normalization(
@@ -83,11 +116,11 @@ def _build(name: str, request: Request) -> Source:
         kind, rest = "file", name
     elif kind not in kinds:
         raise InputError(
-            f"{name!r} names no model. Give --model.source as robustbench:NAME, timm:NAME, "
-            "FILE.py:factory or digits. A file of weights goes in --model.weights. Before the "
+            f"{name!r} names no model. Give --model.source as timm:NAME, hf:NAME, "
+            "FILE.py:factory or the like. A file of weights goes in --model.weights. Before the "
             f"colon: {suggest(kind, sorted(set(kinds) - {'file'}))}"
         )
-    # Imported only now, because timm and RobustBench each take seconds.
+    # Imported only now, because each library takes seconds.
     return import_module(f"lttta.sources.from_{kind}").load(rest, request)
 
 
@@ -107,10 +140,3 @@ def _per_channel(flag: str, values: Sequence[float] | None) -> tuple[float, ...]
             f"{list(values)}. Divide values meant for 0 to 255 by 255."
         )
     return tuple(map(float, values)) * (3 // len(values))
-
-
-def _read_class_names(path: Path) -> list[str]:
-    names = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    if len(names) < 2:
-        raise InputError(f"{path} names fewer than two classes. Write one name a line.")
-    return names

@@ -1,5 +1,6 @@
 """What the user asked of a provider of models, besides the model's name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lttta.sources.checkpoints import Checkpoint
@@ -17,4 +18,4 @@ class Request:
 
     weights: Checkpoint | None = None
     benchmark: str | None = None
-    input_size: int | None = None
+    input_size: int | Sequence[int] | None = None

@@ -111,12 +111,18 @@ def resnext():
 @pytest.mark.parametrize(
     ("build", "ends"),
     [
-        (wide_resnet, "block1.layer.1 block1.layer.3 block2.layer.1 block2.layer.3 block3.layer.3"),
+        pytest.param(
+            wide_resnet,
+            "block1.layer.1 block1.layer.3 block2.layer.1 block2.layer.3 block3.layer.3",
+            marks=pytest.mark.robustbench,
+        ),
         (
             partial(ResNet, Bottleneck, [3, 4, 6, 3], width_per_group=4),
             "layer1.1 layer2.0 layer3.0 layer3.4 layer4.2",
         ),
-        (resnext, "stage_1.1 stage_2.0 stage_2.2 stage_3.2"),
+        pytest.param(
+            resnext, "stage_1.1 stage_2.0 stage_2.2 stage_3.2", marks=pytest.mark.robustbench
+        ),
         (partial(timm.create_model, "resnet10t"), "layer1.0 layer2.0 layer3.0 layer4.0"),
     ],
 )

@@ -51,8 +51,15 @@ def images(count=4):
     ("dataset", "name", "counts"),
     [
         ("imagenet", None, (25_557_032, 3_073_792, 3_126_912)),
-        ("cifar100", "Hendrycks2020AugMix_ResNeXt", (6_900_132, 468_992, 494_208)),
-        ("cifar10", "Standard", (36_479_194, 4_963_840, 4_981_792)),
+        pytest.param(
+            "cifar100",
+            "Hendrycks2020AugMix_ResNeXt",
+            (6_900_132, 468_992, 494_208),
+            marks=pytest.mark.robustbench,
+        ),
+        pytest.param(
+            "cifar10", "Standard", (36_479_194, 4_963_840, 4_981_792), marks=pytest.mark.robustbench
+        ),
     ],
 )
 def test_the_papers_parameter_counts(dataset, name, counts):
@@ -69,7 +76,7 @@ def test_any_family_starts_unchanged_and_learns(family):
     plain = {"mean": [0, 0, 0], "std": [1, 1, 1]}
     adapted = adapt(model, "feather_tent", overrides={"statistics": None}, **plain)
     torch.testing.assert_close(adapted(images()), model(images().double()))
-    weights = adapted._learner.weights
+    weights = adapted._lazy.learner.weights
     moved = weights.split(weights.values != weights.start)
     assert any(".adapter." in name and change.any() for name, change in moved.items())
     assert any(name.endswith(".up") for name in moved) == (family == "vit")

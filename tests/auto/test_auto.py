@@ -31,7 +31,7 @@ def model():
 def count_images(adapted):
     """A list that gains the size of each pass, from now on."""
     sizes = []
-    for network in (adapted._learner.network, adapted._learner.frozen):
+    for network in (adapted._lazy.learner.network, adapted._lazy.learner.frozen):
         network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
     return sizes
 
@@ -126,7 +126,7 @@ def test_the_passes_an_image(method, domain, most, model):
     adapted(first)
     sizes = count_images(adapted)
     assert sum(len(adapted(batch)) for batch in rest) * most >= sum(sizes) > 0
-    assert not adapted._learner.network.passes["backwards"]
+    assert not adapted._lazy.learner.network.passes["backwards"]
 
 
 def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):

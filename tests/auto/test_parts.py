@@ -142,7 +142,9 @@ def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence():
     assert not THRESHOLDS.decide(weigh(window), UNDECIDED, options).adapting
     window.record("early", window.slots, 0.7 * (stretched + scrambled))
     assert THRESHOLDS.decide(found := weigh(window), UNDECIDED, options).late
-    assert not THRESHOLDS.decide(found._replace(like_reference=True), UNDECIDED, options).adapting
+    assert not THRESHOLDS.decide(
+        found._replace(reference_distance=0.2), UNDECIDED, options
+    ).adapting
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_a_patch_embeddings_covariance_is_matched_and_saved():
         lttta.adapt(model, reference=images, overrides=EAGER, check=False) for _ in range(2)
     )
     first(streams.F.avg_pool2d(images, 3, 1, 1))
-    matrix = first._learner.method.objective.bank.recolouring.matrix[0]
+    matrix = first._lazy.learner.method.objective.bank.recolouring.matrix[0]
     assert not torch.allclose(matrix, torch.eye(len(matrix)), atol=0.01)
     second.load_state_dict(first.state_dict())
     assert torch.equal(first(images / 2), second(images / 2))

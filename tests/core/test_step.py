@@ -59,7 +59,7 @@ def test_bf16_trains_every_parameter_and_sees_the_update():
         torch.rand(4, 3, 32, 32),
     )
     first = adapted(images)
-    weights = adapted._learner.weights
+    weights = adapted._lazy.learner.weights
     assert all(gradient.any() for gradient in weights.split(weights.gradient).values())
     assert first.dtype == torch.float32 and not torch.equal(first, adapted(images))
 
@@ -69,7 +69,7 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights():
     model[-1].register_forward_hook(lambda layer, inputs, logits: logits * torch.inf)
     adapted = lttta.adapt(model, "tent", check=False)
     adapted(torch.rand(4, 3, 32, 32))
-    weights = adapted._learner.weights
+    weights = adapted._lazy.learner.weights
     assert torch.equal(weights.values, weights.start) and adapted.health()["skipped_updates"] == 1
 
 
@@ -81,7 +81,7 @@ def test_any_torch_optimizer():
 def test_the_callbacks_act_within_the_step_in_their_order():
     adapted, images = lttta.adapt(tiny(), "cotta", overrides=RESTORE_ALL), BATCHES[0]
     adapted(images)
-    learner = adapted._learner
+    learner = adapted._lazy.learner
     # The teacher took the update, and only then was the student restored.
     assert not learner.weights.moved()
     assert not torch.equal(learner.method.teacher.values, learner.weights.start)
@@ -118,7 +118,7 @@ class Uniform(Prior):
 def test_a_users_objective_is_called_and_reset_whatever_its_memory():
     adapted = lttta.adapt(reference(), "tent", overrides={"objective": Remembering})
     first = [adapted(images) for images in BATCHES[:2]]
-    assert adapted._learner.weights.moved()
+    assert adapted._lazy.learner.weights.moved()
     adapted.reset()
     torch.testing.assert_close([adapted(images) for images in BATCHES[:2]], first)
 
@@ -128,7 +128,7 @@ def test_a_users_prior_needs_no_fitted_file():
         overrides = PLAIN_SGD | {"prior": Uniform, "prior.weight": weight}
         adapted = lttta.adapt(reference(), "tent", overrides=overrides)
         list(map(adapted, BATCHES))
-        return (adapted._learner.weights.values - adapted._learner.weights.start).norm()
+        return (adapted._lazy.learner.weights.values - adapted._lazy.learner.weights.start).norm()
 
     assert distance(5) < distance(0) / 2
 
@@ -139,5 +139,7 @@ def test_draws_differ_by_seed_step_and_purpose():
         adapted = lttta.adapt(tiny(), "source", seed=seed)
         for images in BATCHES[:2]:
             adapted(images)
-            draws |= {adapted._learner.random(*key).random() for key in (["a"], ["b"], ["a", 1])}
+            draws |= {
+                adapted._lazy.learner.random(*key).random() for key in (["a"], ["b"], ["a", 1])
+            }
     assert len(draws) == 12

@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 import unicodedata
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -244,9 +245,10 @@ def test_a_manifest_reads_the_same_however_it_was_saved(manifest, content):
         (MANIFEST.replace("b.png", "x.png"), "line 3: there is no file 'img/x.png'"),
         (MANIFEST.replace(",0,", ",,"), "line 3 has no label"),
         (MANIFEST.replace("great dane", "tabby, tabby cat"), "line 2 has more cells"),
-        (MANIFEST.replace("label", "kind"), "no label column"),
+        ("path,domain\nimg/b.png,night", "no label column"),
         (MANIFEST.replace("domain", "Label"), "2 label columns"),
-        (MANIFEST.partition("\n")[2], "path,label,domain"),
+        (MANIFEST.partition("\n")[2], "no label column that stands out"),
+        ("some notes", "path,label,domain"),
         ("path,label\n", "lists no images"),
     ],
 )
@@ -412,3 +414,8 @@ def test_signed_floats_are_refused_and_a_pixel_that_is_no_number_is_black(tmp_pa
     write_deep(tmp_path, np.float32(np.where(HOT == 65535, np.nan, GREYS / 255)))
     read = joined(opened(tmp_path, labelled=False), "images")[:, 0].numpy()
     assert (read == np.where(HOT == 65535, 0, GREYS)).all()
+
+
+def test_a_heic_photo_is_read_upright():
+    found = np.asarray(images.read_image(Path(__file__).with_name("turned.heic")), float)
+    assert np.abs(found - pixels(0, (64, 96))).mean() < 8

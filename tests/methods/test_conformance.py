@@ -136,7 +136,9 @@ def test_odd_batches_do_no_damage(method, fitted, cifar):
         assert adapted(batch).isfinite().all()
     with pytest.raises(ValueError, match="NaN"):
         adapted(torch.full((4, 3, 32, 32), torch.nan))
-    assert adapted(images).isfinite().all() and adapted._learner.weights.values.isfinite().all()
+    assert (
+        adapted(images).isfinite().all() and adapted._lazy.learner.weights.values.isfinite().all()
+    )
 
 
 def signalled(arguments, number):
@@ -192,7 +194,7 @@ def test_compiled_and_eager_runs_agree(method, fitted, cifar, monkeypatch):
         warnings.simplefilter("always")
         for images, first in batches(cifar):
             torch.testing.assert_close(compiled(images, first), eager(images, first))
-    torch.testing.assert_close(*(each._learner.weights.values for each in (compiled, eager)))
+    torch.testing.assert_close(*(each._lazy.learner.weights.values for each in (compiled, eager)))
     assert bool(graphs) != any("`compile` has no effect" in str(each.message) for each in said)
 
 
@@ -202,7 +204,7 @@ def test_calls_from_several_threads_act_as_if_made_in_turn(method, fitted, cifar
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda _: shared(images).tolist(), range(6)))
     assert sorted(together) == sorted(alone(images).tolist() for _ in range(6))
-    assert torch.equal(shared._learner.weights.values, alone._learner.weights.values)
+    assert torch.equal(shared._lazy.learner.weights.values, alone._lazy.learner.weights.values)
 
 
 def test_a_state_holds_images_only_if_the_run_said_so(method, unbroken, fitted, cifar):

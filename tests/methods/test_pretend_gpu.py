@@ -50,7 +50,7 @@ def test_the_api_takes_and_returns_images_on_either_device(method, fitted, cifar
         adapted = adapt(method, fitted, tiny().to(DEVICE))
         assert on_device(adapted(images.to(DEVICE))) and not on_device(adapted(images))
         adapted.load_state_dict(adapted.state_dict())
-        assert on_device(adapted._learner.weights.values) and adapted(images).isfinite().all()
+        assert on_device(adapted._lazy.learner.weights.values) and adapted(images).isfinite().all()
 
 
 @pytest.mark.parametrize("method", ["petal_fim", "eata", "ecotta"])

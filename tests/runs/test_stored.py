@@ -59,7 +59,7 @@ def test_what_an_old_auto_learned_is_loaded_and_used(file, method):
     adapted(IMAGES)
     adapted.load_state_dict(torch.load(file, weights_only=True))
     adapted.load_state_dict(adapted.state_dict())
-    learner, learned = adapted._learner, learned_in(file)
+    learner, learned = adapted._lazy.learner, learned_in(file)
     ours = dict(learner.network.model.named_parameters())
     assert learned and all(torch.equal(ours[name], value) for name, value in learned.items())
     torch.testing.assert_close(learner.frozen.model.state_dict(), model.float().state_dict())
@@ -73,7 +73,7 @@ def test_lora_that_was_learned_is_loaded():
     adapted = lttta.adapt(model, check=False)
     adapted(IMAGES)
     adapted.load_state_dict(as_old_auto(learning.state_dict()))
-    logits = (each._learner.network(IMAGES / 255) for each in (adapted, learning))
+    logits = (each._lazy.learner.network(IMAGES / 255) for each in (adapted, learning))
     torch.testing.assert_close(*logits)
 
 

@@ -1,5 +1,8 @@
 import argparse
 import sys
+from collections import deque
+from datetime import date
+from enum import Enum
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +11,18 @@ import safetensors.torch
 import timm
 import torch
 import torchvision
+from lightning.fabric.utilities.data import AttributeDict
+from PIL import Image
 from torch import nn
 
 import lttta.sources
 from lttta.cli import main
 from lttta.core.source import hash_tensors
+from lttta.data.geometry import Geometry
 from lttta.errors import InputError
-from lttta.sources import from_robustbench, from_timm, load_source
+from lttta.sources import from_timm, load_source
 from tests.conftest import MODELS, read_results
-from tests.layouts import write_unlabelled
+from tests.layouts import pixels, write_unlabelled
 
 MODEL = """
 from torch import nn
@@ -25,7 +31,10 @@ def build():
     layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return nn.Sequential(*layers, nn.Linear(4, 3))
 """
-SMALL = "Hendrycks2020AugMix_WRN"
+
+
+class Mode(Enum):
+    A = 1
 
 
 def offline(*args, **kwargs):
@@ -38,7 +47,6 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("LTTTA_MODELS", raising=False)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr("torch.hub.get_dir", lambda: str(tmp_path / "hub"))
-    monkeypatch.setattr("gdown.download", offline)
     monkeypatch.setattr("torch.hub.download_url_to_file", offline)
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
     monkeypatch.setattr(from_timm, "try_to_load_from_cache", lambda *args: None)
@@ -55,10 +63,6 @@ def prefixed(prefix, state):
     return {prefix + name: tensor for name, tensor in state.items()}
 
 
-def zoo_model(dataset, name):
-    return from_robustbench.zoo_models()[dataset][name]["model"]().eval()
-
-
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -66,6 +70,12 @@ def zoo_model(dataset, name):
         lambda s: prefixed("module.", s),
         lambda s: prefixed("module._orig_mod.", s),
         lambda s: {"model": s, "args": argparse.Namespace(data=Path("x")), "top1": np.float64(1)},
+        lambda s: {
+            "state_dict": s,
+            "hyper_parameters": AttributeDict(weights=np.ones(3), t=date.max),
+        },
+        lambda s: AttributeDict(model=s, kinds={Mode.A: {1, 2}}, dtype=torch.half, loss=nn.MSELoss),
+        lambda s: {"model": {k: nn.Parameter(v, False) for k, v in s.items()}, "q": deque([1])},
         lambda s: {"state_dict": {**prefixed("net.", s), "loss.weight": torch.ones(3)}, "epoch": 3},
     ],
 )
@@ -108,7 +118,7 @@ def test_damaged_files_are_named(state, damage, cause, save):
         (lambda s: {**s, "1.running_var": torch.full((4,), torch.inf)}, "NaN or infinite"),
         (lambda s: {**prefixed("left.", s), **prefixed("right.", s)}, "weights_key: left or right"),
         (lambda s: list(s.values()), "no state dict"),
-        (lambda s: nn.Linear(2, 2), "is not run"),
+        (lambda s: nn.Linear(2, 2), "do not fit"),
     ],
 )
 def test_wrong_weights_are_refused(state, change, cause):
@@ -117,14 +127,20 @@ def test_wrong_weights_are_refused(state, change, cause):
         load_source("net.py:build", "w.pt")
 
 
-def test_code_in_a_checkpoint_never_runs(state):
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_code_in_a_checkpoint_never_runs(state, protocol, zipped):
     class Touch:
         def __reduce__(self):
             return open, ("ran", "w")
 
-    torch.save({"state_dict": state, "extra": Touch()}, "w.pt")
-    with pytest.raises(InputError, match="is not run"):
-        load_source("net.py:build", "w.pt")
+    class Evaluate:
+        def __reduce__(self):
+            return eval, ("open('ran', 'w')",)
+
+    saved = {"state_dict": state, "extra": [Touch(), Evaluate()]}
+    torch.save(saved, "w.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
+    assert load_source("net.py:build", "w.pt").weights_hash == hash_tensors(state)
     assert not Path("ran").exists()
 
 
@@ -163,16 +179,10 @@ def test_a_broken_factory_is_explained(code, cause):
         ("timm:resnet5O", {}, "Did you mean 'resnet50'"),
         ("timm:resnet50.tv_in1", {}, "Did you mean 'resnet50.tv_in1k'"),
         ("timm:resnet18.tv_in1k", {}, "no network.*--model.weights"),
-        ("robustbench:Standart", {}, "Did you mean 'Standard'"),
-        ("robustbench:Standard", {"benchmark": "cifar100c"}, "no cifar100 corruptions model"),
-        (f"robustbench:{SMALL}", {}, f"or robustbench:cifar100/{SMALL}"),
-        ("robustbench:mnist/Standard", {}, "no data set"),
-        (
-            "robustbench:Diffenderfer2021Winning_LRR_CARD_Deck",
-            {"benchmark": "cifar10c"},
-            "ensemble",
-        ),
-        ("robustbench:Standard_R50", {}, "Cannot download resnet50-0676ba61.pth"),
+        ("torchvision:resnet5O", {}, "Did you mean 'resnet50'"),
+        ("torchvision:resnet50.V9", {}, "IMAGENET1K_V2"),
+        ("torchvision:resnet18", {}, "resnet18-f37072fd.pth.*--model.weights"),
+        ("net.py:build", {"input_size": [1, 2, 3]}, "a height and a width"),
         ("net.py:build", {"weights": "gone.pt"}, "gone.pt"),
         ("net.py:build", {"classes": "gone.txt"}, "gone.txt"),
         ("net.py:build", {"mean": [123.7, 116.3, 103.5]}, "by 255"),
@@ -226,55 +236,6 @@ def test_a_damaged_file_in_the_users_cache_is_named_and_left(monkeypatch):
     with pytest.raises(InputError, match=r"model\.safetensors is a web page.*--force-download"):
         load_source("timm:test_vit.r160_in1k")
     assert Path("model.safetensors").read_text() == "<html>"
-
-
-def test_robustbench_downloads_once_into_its_own_cache(monkeypatch):
-    model = zoo_model("cifar100", SMALL)
-    published = {k: v for k, v in model.state_dict().items() if k not in ("mu", "sigma")}
-    checkpoint = {"state_dict": prefixed("module.", published)}
-    monkeypatch.setattr("gdown.download", lambda url, output: torch.save(checkpoint, output))
-    first = load_source(f"robustbench:{SMALL}", benchmark="cifar100c")
-    assert first.weights_hash == hash_tensors(model.state_dict())
-    assert Path(f"models/cifar100/corruptions/{SMALL}.pt").is_file()
-
-    monkeypatch.setattr("gdown.download", offline)
-    monkeypatch.setenv("LTTTA_MODELS", str(Path("models").rename("elsewhere")))
-    again = load_source(f"robustbench:cifar100/{SMALL}")
-    assert again.weights_hash == first.weights_hash
-    with pytest.raises(InputError, match="normalizes its own input"):
-        load_source(f"robustbench:{SMALL}", benchmark="cifar100c", mean=[0.5])
-
-
-@pytest.mark.parametrize("download", [offline, lambda url, output: Path(output).write_text("<p>")])
-def test_nothing_bad_stays_in_robustbenchs_cache(monkeypatch, download):
-    monkeypatch.setattr("gdown.download", download)
-    cached = Path(f"models/cifar10/corruptions/{SMALL}.pt")
-    with pytest.raises(InputError, match=f"in a browser and save it as {cached}"):
-        load_source(f"robustbench:{SMALL}", benchmark="cifar10c")
-    assert not list(cached.parent.iterdir())
-
-    cached.write_text("<html>")
-    with pytest.raises(InputError, match=f"{cached} is a web page"):
-        load_source(f"robustbench:{SMALL}", benchmark="cifar10c")
-    assert cached.read_text() == "<html>"
-
-
-def test_standard_r50_takes_torchvisions_state_dict():
-    torch.save(from_robustbench.resnet50().half().state_dict(), "r50.pth")
-    source = load_source("robustbench:Standard_R50", "r50.pth")
-    assert (source.input_size, source.crop_fraction, source.mean) == (224, 0.875, None)
-    assert sum(parameter.numel() for parameter in source.model.parameters()) == 25_557_032
-    assert torch.equal(source.model.model.fc.bias, torch.load("r50.pth")["fc.bias"].float())
-
-
-@pytest.mark.parametrize("name", [SMALL, "Hendrycks2020AugMix_ResNeXt"])
-def test_robustbench_architectures_run_channels_last(name):
-    model, images = zoo_model("cifar100", name), torch.rand(2, 3, 32, 32)
-    expected = model(images)
-    model.to(memory_format=torch.channels_last)
-    logits = model(images.contiguous(memory_format=torch.channels_last))
-    logits.sum().backward()
-    torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
 
 
 def test_digits_learns_the_same_weights_and_leaves_the_global_rng_alone():
@@ -381,3 +342,60 @@ def test_an_optimizers_averages_are_not_weights(state, beside):
     torch.save({"model": state, **beside(other)}, "w.pt")
     source = load_source("net.py:build", "w.pt")
     assert source.weights_hash == hash_tensors(state) and source.weights_note is None
+
+
+@pytest.mark.parametrize("wrap", [lambda m: m, nn.DataParallel, lambda m: {"model": m, "epoch": 1}])
+def test_a_whole_pickled_model_gives_its_weights(state, wrap):
+    model = load_source("net.py:build").model
+    model.load_state_dict(state)
+    model[0].register_buffer("scratch", torch.ones(2), persistent=False)
+    torch.save(wrap(model), "w.pt")
+    assert load_source("net.py:build", "w.pt").weights_hash == hash_tensors(state)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_not_run():
+    torch.jit.save(torch.jit.script(load_source("net.py:build").model), "w.pt")
+    with pytest.raises(InputError, match="TorchScript.*is not run"):
+        load_source("net.py:build", "w.pt")
+
+
+def test_a_timm_model_of_one_channel_is_built_from_its_checkpoint():
+    torch.save(timm.create_model("test_resnet", in_chans=1, num_classes=4).state_dict(), "w.pt")
+    trial = load_source("timm:test_resnet", "w.pt").trial((32, 32))
+    assert (trial.channels, trial.classes) == ("grey", 4)
+
+
+def test_torchvisions_weights_bring_their_preprocessing_and_classes():
+    name, weights = "shufflenet_v2_x0_5", torchvision.models.ShuffleNet_V2_X0_5_Weights.DEFAULT
+    model, cached = torchvision.models.get_model(name), Path("hub/checkpoints")
+    cached.mkdir(parents=True)
+    torch.save(model.state_dict(), cached := cached / weights.url.rpartition("/")[2])
+    source = load_source(f"torchvision:{name}")
+    assert source.weights_hash == hash_tensors(model.state_dict())
+    assert source.name.endswith(".IMAGENET1K_V1") and source.wnids[0] == "n01440764"
+    image = Image.fromarray(pixels(0, (301, 423)))
+    ours = torch.from_numpy(np.array(Geometry.of(source, True)(image))).permute(2, 0, 1) / 255
+    ours = source.ends((224, 224)).float().before(ours[None])[0]
+    torch.testing.assert_close(ours, weights.transforms()(image), atol=0.02, rtol=0)
+    torch.save({"extra": Mode.A, **model.state_dict()}, cached)
+    with pytest.raises(InputError, match="UnpicklingError"):
+        load_source(f"torchvision:{name}")
+
+
+def test_a_fine_tuned_torchvision_model_takes_its_class_count():
+    model = torchvision.models.mobilenet_v3_small(num_classes=5)
+    torch.save(model.state_dict(), "w.pt")
+    source = load_source("torchvision:mobilenet_v3_small", "w.pt")
+    assert source.count_classes((32, 32)) == 5 and source.class_names is None
+    assert source.weights_hash == hash_tensors(model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "extra"),
+    [("hf:a/b", "transformers", "hf"), ("robustbench:Standard", "robustbench", "robustbench")],
+)
+def test_a_missing_extra_gives_the_pip_command(name, module, extra, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=rf'pip install "lttta\[{extra}]"'):
+        load_source(name)

@@ -27,5 +27,6 @@ def _class_of(part: Any) -> str:
 
 def with_current_keys(protocol: dict[str, Any]) -> dict[str, Any]:
     """Before 0.3.0, no set-up was checked, and images were always centre-cropped."""
-    data = {"crop": "center", "bit_depth": None} | protocol["data"]
+    data = {"crop": "center", "bit_depth": None, "class_subset": None, "follow": False}
+    data |= protocol["data"]
     return {"checked": False, "reference": None} | protocol | {"data": data}

@@ -25,7 +25,7 @@ BATCHES = stored("x")[""].double() / 255
         (torch.zeros(2, 8, 8, 3), "permute"),
         (torch.zeros(3, 8, 8), "None"),
         (torch.zeros(2, 3, 8, 8, dtype=torch.int64), "uint8"),
-        ([0.0], "list"),
+        ([0.0], "not a float"),
     ],
 )
 def test_wrong_images_are_refused(images, words):
@@ -50,7 +50,7 @@ def test_the_gate_lets_source_batches_through_and_fires_under_a_shift():
         overrides = {"objective.gate": gate, "objective.views": 1, "statistics": None}
         adapted = lttta.adapt(model, "cotta", overrides=overrides)
         adapted(images)
-        return adapted._learner.signals["gate_fired"]
+        return adapted._lazy.learner.signals["gate_fired"]
 
     assert not fires(images[200:400]) and fires(images[200:400] // 2 + 40)
 
@@ -91,7 +91,7 @@ def test_a_model_that_cannot_take_one_image_refuses_it_and_goes_on(method):
         with pytest.raises(InputError, match="batch of one image"):
             adapted(images[:1])
         assert adapted(images).isfinite().all()
-    assert adapted._learner.steps == 2
+    assert adapted._lazy.learner.steps == 2
 
 
 def test_probabilities_and_copies_are_refused():
@@ -120,4 +120,4 @@ def test_a_model_that_is_random_in_eval_mode_loads_its_own_state(random):
         first, second = (lttta.adapt(model, "source", check=False) for _ in range(2))
         first(BATCHES[0])
         second.load_state_dict(first.state_dict())
-        assert second._learner.steps == 1
+        assert second._lazy.learner.steps == 1

@@ -1,0 +1,69 @@
+"""The callbacks that score a run and write its tables, and are saved with it."""
+
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback
+
+from lttta.callbacks.baseline import Baseline
+from lttta.callbacks.comparison import Changes, PairedErrors
+from lttta.callbacks.metrics import DomainMetrics
+from lttta.data import StreamData
+from lttta.errors import InputError
+from lttta.module import Adaptation
+from lttta.runs import comparing
+from lttta.runs.collecting import peak_memory_mb
+from lttta.runs.csv_files import Changed, Predictions, Skipped
+from lttta.runs.growing_table import GrowingTable
+
+
+class Recorders:
+    """`saved` holds their states from an earlier part of the run."""
+
+    def __init__(
+        self,
+        folder: Path,
+        module: Adaptation,
+        data: StreamData,
+        config: dict[str, Any],
+        saved: list[dict[str, Any]] | None,
+    ) -> None:
+        self.data, names = data, list(module.source.class_names or ())
+        self.names = names or data.catalog.label_names
+        self.baseline = Baseline(peak_memory_mb) if config["baseline"] else None
+        self.metrics = DomainMetrics(data.segments, self.baseline) if module.labelled else None
+        top_k, classes = config.get("top_k", 1), module.source.count_classes(data.image_size)
+        if not 1 <= top_k <= classes:
+            raise InputError(f"--top_k is {top_k}. Give 1 to {classes}, the model's classes.")
+        self.predictions = None if module.labelled else Predictions(folder, data, names, top_k)
+        self.skipped = Skipped(folder, data)
+        self.stateful: list[Any] = [self.metrics or self.predictions, self.skipped]
+        self.changes = self.paired = None
+        # A run that an earlier release began has no comparison to go on with.
+        if self.baseline is not None and (saved is None or len(saved) > len(self.stateful)):
+            self.changes = Changes(self.baseline)
+            self.stateful += [self.baseline, self.changes]
+            if module.labelled:
+                self.paired = PairedErrors(self.baseline, data.segments)
+                self.stateful += [self.paired]
+            if data.benchmark is None:
+                self.stateful += [Changed(folder, data, self.names, self.baseline)]
+        for callback, state in zip(self.stateful, saved or (), strict=False):
+            callback.load_state_dict(state)
+        self.tables = [each for each in self.stateful if isinstance(each, GrowingTable)]
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        rest = [each for each in self.stateful if each is not self.baseline]
+        return [self.baseline, *rest] if self.baseline else rest
+
+    def states(self) -> list[dict[str, Any]]:
+        return [callback.state_dict() for callback in self.stateful]
+
+    def comparison(self, complete: bool) -> dict[str, Any] | None:
+        if self.baseline is None or self.changes is None or not self.changes.seen:
+            return None
+        compared = comparing.compare(self.baseline, self.changes, self.paired is not None)
+        if self.paired is not None and complete:
+            compared["verdict"] = comparing.verdict(self.paired, self.data, self.names)
+        return compared
