@@ -20,7 +20,8 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    encodings = ["utf-8", "windows-1252"]
+    return content and UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
 
 
 def file_hash(path: Path) -> str:

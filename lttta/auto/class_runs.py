@@ -15,6 +15,8 @@ WINDOW = 100
 DEVIATIONS = 3.0
 # The candidates for the prior's strength, in mean margins of the logits. The first is no prior.
 STRENGTHS = np.array([0, 0.25, 0.5, 1, 2], np.float32)
+# The strength is at most this many times the share of the images that repeat beyond chance.
+STRENGTH_PER_EXCESS = 5
 # A belief takes this share from each new image, whose logits are scaled to this mean margin.
 RATE, MARGIN = 0.6, 3
 
@@ -52,7 +54,10 @@ class ClassRuns(nn.Module):
         bonuses = self._filter(host, margin=self.tally[3] / self.tally[0] + 1e-6)
         if not self.found:
             return logits
-        return logits + torch.from_numpy(bonuses[:, self.hits.argmax()]).to(logits)
+        images, repeats, chance, _ = self.tally.tolist()
+        # Now and then chance passes for runs, but only just, and so allows only a weak prior.
+        allowed = STRENGTHS <= STRENGTH_PER_EXCESS * (repeats - chance) / (images - chance)
+        return logits + torch.from_numpy(bonuses[:, self.hits[allowed].argmax()]).to(logits)
 
     def _count(self, logits: np.ndarray, spectra: np.ndarray) -> None:
         count, predicted = len(logits), logits.argmax(1)

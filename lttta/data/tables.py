@@ -46,7 +46,7 @@ def read_table(path: Path, locator: Locator) -> Table:
         rows = [
             (first + number, cells)
             for number, cells in _rows(lines[first:], delimiter)
-            if any(cells) and cells != header and not re.match(r"#\s", cells[0])
+            if any(cells) and cells != header and not re.match(r"#\s|```", cells[0])
         ]
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV ({error}). Check its quotes.") from error

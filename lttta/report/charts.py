@@ -18,7 +18,7 @@ from lttta.report.groups import Row, Stream
 
 MAX_BANDS = 30
 # A curve along the stream has at most so many steps, each of at least so many images.
-MAX_STEPS, FEWEST_IMAGES = 64, 24
+MAX_STEPS, FEWEST_IMAGES = 40, 24
 COLOURS = (
     *("#555555", "#0072b2", "#d55e00", "#009e73", "#b5539c"),
     *("#b58900", "#3a9fd1", "#7b4bd0", "#8c564b", "#c2185b"),

@@ -50,6 +50,8 @@ def _changes(compared: Comparison) -> list[str]:
     if not compared.first_and_last or not compared.stretches:
         return lines
     (first, first_path), (last, last_path) = compared.first_and_last
+    if first == last:
+        return [*lines, f"Where: image {first:,} ({first_path})."]
     images, changed = np.array([[0, 0], *(each[:2] for each in compared.stretches)]).cumsum(0).T
     width = -(-len(compared.stretches) // 10)
     start = int((changed[width:] - changed[:-width]).argmax())

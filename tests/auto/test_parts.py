@@ -190,3 +190,14 @@ def test_recolouring_brings_correlations_towards_the_references(seed):
     layer.processes = Processes()
     before, after = (each.transpose(0, 1).flatten(1).cov() for each in (features, layer(features)))
     assert (after - target).norm() < (before - target).norm() / 5
+
+
+@SEEDS
+def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
+    monkeypatch.setattr("lttta.auto.class_runs.DEVIATIONS", 1)
+    runs, random = ClassRuns(7), torch.Generator().manual_seed(seed)
+    for _ in range(40):
+        classes = torch.multinomial(torch.arange(1.0, 8), 64, True, generator=random)
+        logits = 4 * F.one_hot(classes, 7) + torch.randn(64, 7, generator=random)
+        found = runs(logits, np.zeros((64, BANDS), np.float32))
+        assert (found.argmax(1) != logits.argmax(1)).sum() <= 6

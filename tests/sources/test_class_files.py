@@ -28,6 +28,8 @@ def lines(form, start=0):
         ("a.txt", lines("{name} {i}")),
         ("a.csv", lines('"{name}";;')),
         ("a.csv", "ClassId,ClassName\n" + lines('{i},"{name}"')),
+        ("a.csv", '"id" , "name",Remarks\n' + lines('"{i}", "{name}",checked')),
+        ("a.json", f"```json\n// exported\n{json.dumps(NAMES)}\n```"),
         ("a.csv", "Our classes\n\nname;index\n" + lines("{name};{i}")),
         ("a.txt", '"tench, Tinca tinca", no, crème'),
         ("a.txt", repr(dict(enumerate(NAMES)))),
