@@ -15,8 +15,8 @@ WINDOW = 100
 DEVIATIONS = 3.0
 # The candidates for the prior's strength, in mean margins of the logits. The first is no prior.
 STRENGTHS = np.array([0, 0.25, 0.5, 1, 2], np.float32)
-# The strength is at most this many times the share of the images that repeat beyond chance.
-STRENGTH_PER_EXCESS = 5
+# A strength of 1 needs this share of the images to repeat beyond chance.
+UNIT_EXCESS = 0.2
 # A belief takes this share from each new image, whose logits are scaled to this mean margin.
 RATE, MARGIN = 0.6, 3
 
@@ -56,7 +56,8 @@ class ClassRuns(nn.Module):
             return logits
         images, repeats, chance, _ = self.tally.tolist()
         # Now and then chance passes for runs, but only just, and so allows only a weak prior.
-        allowed = STRENGTHS <= STRENGTH_PER_EXCESS * (repeats - chance) / (images - chance)
+        excess = (repeats - chance) / (images - chance)
+        allowed = (excess / UNIT_EXCESS) ** 2 >= STRENGTHS
         return logits + torch.from_numpy(bonuses[:, self.hits[allowed].argmax()]).to(logits)
 
     def _count(self, logits: np.ndarray, spectra: np.ndarray) -> None:

@@ -36,6 +36,6 @@ def test_the_tutorial_runs_from_top_to_bottom(tmp_path, monkeypatch):
         for line in block.replace("\\\n", "").splitlines() if kind == "sh" else ():
             assert main(shlex.split(line)[1:]) == 0, line
             commands += 1
-    assert commands == 6 and "frozen_error" in read_results("runs/sorted")["mean"]
+    assert commands == 5 and "frozen_error" in read_results("runs/sorted")["mean"]
     assert runpy.run_path("serve.py")["logits"].shape == (1, 3)
     assert len(pd.read_csv("runs/photos/predictions.csv")) == 4
