@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, Trainer
-from torch import Tensor
 
-from lttta.callbacks.baseline import Baseline
+from lttta.callbacks.pieces import Pieces, chosen, error_of
+from lttta.core.task import per_image
 from lttta.data.batch import Batch, Segment
 
 MOST_STRETCHES = 256
@@ -18,23 +18,35 @@ class Changes(Callback):
 
     Attributes:
         stretches: For each, its images, its changes, and the method's and frozen model's errors.
+            An image with several decisions counts by their share.
         ends: The number and the path of the first changed image, and of the last.
     """
 
-    def __init__(self, baseline: Baseline) -> None:
-        self.baseline, self.length, self.seen = baseline, 1, 0
+    def __init__(self, pieces: Pieces) -> None:
+        self.pieces, self.length, self.seen = pieces, 1, 0
         self.stretches = torch.zeros(MOST_STRETCHES, 4, dtype=torch.float64)
         self.ends: list[tuple[int, str]] = []
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
     ) -> None:
-        if self.baseline.logits is None:
+        if not len(outputs):
             return
-        own, frozen = outputs.cpu().argmax(1), self.baseline.logits.argmax(1)
-        labels, numbers = batch.labels.cpu(), self.seen + torch.arange(len(own))
-        counts = [torch.ones(len(own)), own != frozen, own != labels, frozen != labels]
-        self.seen += len(own)
+        parts = []
+        for _rows, labels, logits, frozen in self.pieces.latest:
+            assert frozen is not None
+            changed = per_image(chosen(logits) != chosen(frozen))
+            parts += [
+                [
+                    torch.ones(len(labels)),
+                    changed,
+                    error_of(logits, labels),
+                    error_of(frozen, labels),
+                ]
+            ]
+        counts = [torch.cat(each) for each in zip(*parts, strict=True)]
+        numbers = self.seen + torch.arange(len(outputs))
+        self.seen += len(outputs)
         while self.seen > self.length * MOST_STRETCHES:
             merged = self.stretches.view(-1, 2, 4).sum(1)
             self.stretches, self.length = torch.cat([merged, 0 * merged]), 2 * self.length
@@ -59,24 +71,23 @@ class PairedErrors(Callback):
         classes: For each class, its count, and the method's and the frozen model's errors.
     """
 
-    def __init__(self, baseline: Baseline, segments: Sequence[Segment]) -> None:
-        self.baseline = baseline
+    def __init__(self, pieces: Pieces, segments: Sequence[Segment], classes: int) -> None:
+        self.pieces = pieces
         self.starts = torch.tensor([0, *(segment.samples for segment in segments)]).cumsum(0)
-        self.errors = torch.full((int(self.starts[-1]), 2), torch.nan, dtype=torch.float16)
-        self.classes: Tensor = torch.zeros(())
+        self.errors = torch.full((int(self.starts[-1]), 2), torch.nan, dtype=torch.float32)
+        self.classes = torch.zeros(classes, 3, dtype=torch.float64)
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
     ) -> None:
-        if self.baseline.logits is None:
-            return
-        labels, both = batch.labels.cpu(), (outputs.cpu(), self.baseline.logits)
-        wrong = torch.stack([logits.argmax(1) != labels for logits in both], 1)
-        self.errors[self.starts[batch.segments] + torch.tensor(batch.positions)] = wrong.half()
-        counts = torch.cat([torch.ones(len(labels), 1), wrong], 1).double()
-        self.classes = self.classes + counts.new_zeros(outputs.shape[1], 3).index_add(
-            0, labels, counts
-        )
+        places = self.starts[batch.segments] + torch.tensor(batch.positions, dtype=torch.long)
+        for rows, labels, logits, frozen in self.pieces.latest:
+            assert frozen is not None
+            both, known = (logits, frozen), labels >= 0
+            self.errors[places[rows]] = torch.stack([error_of(each, labels) for each in both], 1)
+            classes = self.pieces.task.classes_of(labels)
+            for column, mask in enumerate([known, *(known & (chosen(z) != labels) for z in both)]):
+                self.classes[:, column] += classes[mask].bincount(minlength=len(self.classes))
 
     def state_dict(self) -> dict[str, Any]:
         return {"errors": self.errors, "classes": self.classes}

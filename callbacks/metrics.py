@@ -8,15 +8,17 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 from torchmetrics import Metric
 
-from lttta.callbacks.baseline import Baseline
+from lttta.callbacks.pieces import Pieces, chosen, error_of
 from lttta.data.batch import Batch, Segment
+from lttta.tasks import Piece
 
 BINS = 15
 CURVE_POINTS = 200
+MOST_DECISIONS = 2**16  # At once, since they are scored in float64.
 
 
 class Scores(Metric):
-    """Means over images. Error and expected calibration error are in %."""
+    """Means over decisions. Error and expected calibration error are in %."""
 
     full_state_update = False
     totals: Tensor
@@ -29,6 +31,16 @@ class Scores(Metric):
         self.add_state("gaps", torch.zeros(BINS, dtype=torch.float64), "sum", persistent=True)
 
     def update(self, logits: Tensor, labels: Tensor) -> None:
+        """Decisions with no label do not count."""
+        known = labels >= 0
+        rows = (
+            logits.movedim(1, -1)[known].split(MOST_DECISIONS),
+            labels[known].split(MOST_DECISIONS),
+        )
+        for part in zip(*rows, strict=True):
+            self._add(*part)
+
+    def _add(self, logits: Tensor, labels: Tensor) -> None:
         log_probabilities = logits.double().log_softmax(1)
         probabilities = log_probabilities.exp()
         confidence, predicted = probabilities.max(1)
@@ -58,37 +70,53 @@ class DomainMetrics(Callback):
         batch_error: The latest batch's error, in %.
     """
 
-    def __init__(self, segments: Sequence[Segment], baseline: Baseline | None = None) -> None:
-        self.segments, self.baseline = segments, baseline
+    def __init__(self, segments: Sequence[Segment], pieces: Pieces, names: Sequence[str]) -> None:
+        self.segments, self.pieces, self.names = segments, pieces, names
+        self.baseline = pieces.baseline is not None
         self.spacing = sum(segment.samples for segment in segments) / CURVE_POINTS
         self.scores: dict[int, Scores] = {}
+        # The task's own, of the method and then of the frozen model.
+        self.task_scores: dict[int, list[Metric]] = {}
+        self.images: dict[int, int] = {}
         self.frozen_errors: dict[int, int] = {}
         self.domains: dict[int, dict[str, Any]] = {}
         self.curve: list[list[float]] = []
-        self.seen = self.errors = self.errors_on_curve = 0
+        self.seen, self.errors, self.errors_on_curve = 0, 0.0, 0.0
         self.batch_error: float | None = None
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
     ) -> None:
-        self.batch_error = None
-        if len(outputs):
-            logits, labels = outputs.cpu(), batch.labels.cpu()
-            beside = self.baseline.logits if self.baseline else None
-            frozen = labels if beside is None else beside.argmax(1)
-            segments = torch.tensor(batch.segments)
-            for segment in set(batch.segments):
-                rows = segments == segment
-                if segment not in self.scores:
-                    self.scores[segment], self.frozen_errors[segment] = Scores(), 0
-                self.scores[segment].update(logits[rows], labels[rows])
-                self.frozen_errors[segment] += int((frozen != labels)[rows].sum())
-            self._extend_curve(len(labels), int((logits.argmax(1) != labels).sum()))
+        self.batch_error, pieces = None, self.pieces.latest
+        for piece in pieces:
+            segments = torch.tensor(batch.segments)[piece.rows]
+            for segment in set(segments.tolist()):
+                self._score(segment, piece, segments == segment)
+        if pieces:
+            errors = sum(float(error_of(each.logits, each.labels).sum()) for each in pieces)
+            self._extend_curve(len(outputs), errors)
         for segment in batch.finished:
             if segment in self.scores:
                 self._finish(segment)
 
-    def _extend_curve(self, images: int, errors: int) -> None:
+    def _open(self, segment: int) -> None:
+        made = (self.pieces.task.metric(len(self.names)) for _ in range(1 + self.baseline))
+        self.scores[segment] = Scores()
+        self.task_scores[segment] = [metric for metric in made if metric is not None]
+
+    def _score(self, segment: int, piece: Piece, rows: Tensor) -> None:
+        if segment not in self.scores:
+            self._open(segment)
+            self.images[segment] = self.frozen_errors[segment] = 0
+        labels = piece.labels[rows]
+        both = [each[rows] for each in (piece.logits, piece.frozen) if each is not None]
+        self.images[segment] += len(labels)
+        self.scores[segment].update(both[0], labels)
+        self.frozen_errors[segment] += int(((chosen(both[-1]) != labels) & (labels >= 0)).sum())
+        for metric, logits in zip(self.task_scores[segment], both, strict=False):
+            metric.update(logits, labels)
+
+    def _extend_curve(self, images: int, errors: float) -> None:
         self.batch_error = 100 * errors / images
         self.seen += images
         self.errors += errors
@@ -99,24 +127,32 @@ class DomainMetrics(Callback):
 
     def _finish(self, index: int) -> None:
         scores, segment = self.scores.pop(index), self.segments[index]
-        samples, frozen_errors = int(scores.totals[0]), self.frozen_errors.pop(index)
-        self.domains[index] = {
+        frozen_error = float(100 * self.frozen_errors.pop(index) / scores.totals[0])
+        self.domains[index] = domain = {
             "name": segment.name,
             "severity": segment.severity,
-            "samples": samples,
+            "samples": self.images.pop(index),
             **{name: float(value) for name, value in scores.compute().items()},
-            **({"frozen_error": 100 * frozen_errors / samples} if self.baseline else {}),
+            **({"frozen_error": frozen_error} if self.baseline else {}),
         }
+        for prefix, metric in zip(("", "frozen_"), self.task_scores.pop(index), strict=False):
+            own = self.pieces.task.scores(metric, self.names)
+            domain |= {prefix + name: value for name, value in own.items()}
 
-    _SAVED = ("frozen_errors", "domains", "curve", "seen", "errors", "errors_on_curve")
+    _SAVED = ("images", "frozen_errors", "domains", "curve", "seen", "errors", "errors_on_curve")
 
     def state_dict(self) -> dict[str, Any]:
         scores = {segment: dict(each.state_dict()) for segment, each in self.scores.items()}
-        return {"scores": scores, **{name: getattr(self, name) for name in self._SAVED}}
+        own = {key: [dict(m.state_dict()) for m in each] for key, each in self.task_scores.items()}
+        return {"scores": scores, "task_scores": own, **{n: getattr(self, n) for n in self._SAVED}}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         for name in self._SAVED:
             setattr(self, name, state_dict[name])
         for segment, saved in state_dict["scores"].items():
-            self.scores[segment] = Scores()
-            self.scores[segment].load_state_dict(saved)
+            self._open(segment)
+            states = saved, *state_dict["task_scores"].get(segment, ())
+            for metric, state in zip(
+                (self.scores[segment], *self.task_scores[segment]), states, strict=True
+            ):
+                metric.load_state_dict(state)

@@ -1,4 +1,2 @@
-# Scores a model on labelled images: class/ folders, domain/class/ folders or a CSV manifest.
-# Give --model.source and --data.root.
-data:
-  batch_size: 64
+# Scores a model on your labelled images, beside the frozen model. Give --model.source and --data.root.
+baseline: true

@@ -18,13 +18,14 @@ from lttta.data.batch import Batch
 from lttta.data.geometry import Geometry
 from lttta.data.reference import read_reference
 from lttta.sources import Source, load_source
+from lttta.tasks import task_named
 
 
 class Adaptation(LightningModule):
-    """Adapts a pretrained classifier to the stream that it is tested on.
+    """Adapts a pretrained model to the stream that it is tested on.
 
     Args:
-        source: timm:NAME, hf:NAME, torchvision:NAME, robustbench:NAME or FILE.py:factory.
+        source: FILE.py:factory, or a name after timm:, hf:, torchvision:, clip: or robustbench:.
         weights: A file with a state dict for that model.
         mean: The three channel means that the model's input is normalized with.
         std: The three channel deviations that the model's input is normalized with.
@@ -36,6 +37,8 @@ class Adaptation(LightningModule):
         reference: A folder with some dozens of images of the kind that the model works on.
         crop: How an image of another shape is fitted. By default as the weights say, or center.
         output: Which of several outputs holds the logits, where that is unclear.
+        prompt: For CLIP, the text of a class. By default "a photo of a {}."
+        task: What the model does.
         benchmark: The benchmark, which tells RobustBench's models apart.
     """
 
@@ -54,6 +57,8 @@ class Adaptation(LightningModule):
         reference: Path | None = None,
         crop: Literal["center", "squash"] | None = None,
         output: str | None = None,
+        prompt: str | None = None,
+        task: Literal["classification", "multilabel", "segmentation"] = "classification",
         **parts: Any,
     ) -> None:
         super().__init__()
@@ -66,8 +71,9 @@ class Adaptation(LightningModule):
         # The folder, or what an earlier run measured on it.
         self.reference: Path | Mapping[str, Tensor] | None = reference
         self.recorders: list[Callback] = []
+        self.task, given = task_named(task), (mean, std, input_size, classes, weights_key)
         self.source: Source = load_source(
-            source, weights, benchmark, mean, std, input_size, classes, weights_key, crop, output
+            source, weights, benchmark, *given, crop, output, prompt, self.task
         )
         # Not a submodule: Lightning would move it between devices, and undo its shared storage.
         self.learner: Learner | None = None

@@ -4,7 +4,7 @@ One draw serves a whole batch. Padding, the affine map, the crop and the flip ar
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Literal
 
@@ -13,7 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lttta.errors import InputError, option
+
 BLUR_REACH = 2
+Model = Callable[[Tensor], Tensor]
 
 
 class Views:
@@ -57,10 +60,47 @@ class Views:
         noise = images.new_empty(shape).normal_(0, 0.005, generator=generator)
         return blur(images, drawn[11]).add_(noise).clamp_(0, 1)
 
+    def logits(
+        self, model: Model, images: Tensor, index: int, random: np.random.Generator, fused: bool
+    ) -> Tensor:
+        """The model's on view number `index`, as they bear on the images themselves."""
+        return model(self(images, random, fused))
+
     def _draw_matrix(self, random: np.random.Generator, height: int, width: int) -> list[float]:
         angle, scale = random.uniform(-15, 15), random.uniform(0.9, 1.1)
         shift = round(random.uniform(-width, width) / 8), round(random.uniform(-height, height) / 8)
         return inverse_affine(angle, scale, shift, mirror=random.random() < 0.5 and self.flip)
+
+
+class ScaledViews(Views):
+    """For segmentation: each scale in turn, plain and mirrored. The logits are mapped back.
+
+    Args:
+        scales: By default those of CoTTA's authors.
+    """
+
+    def __init__(self, scales: Sequence[float] = (0.5, 0.75, 1, 1.25, 1.5, 1.75, 2)) -> None:
+        super().__init__()
+        self.scales = scales
+
+    def logits(
+        self, model: Model, images: Tensor, index: int, random: np.random.Generator, fused: bool
+    ) -> Tensor:
+        scale, mirror = self.scales[index // 2 % len(self.scales)], [3] * (index % 2)
+        # A model whose stages must divide the image takes the same multiples as the image is.
+        steps = [math.gcd(side, 32) for side in images.shape[2:]]
+        size = [
+            max(1, round(n * scale / step)) * step
+            for n, step in zip(images.shape[2:], steps, strict=True)
+        ]
+        try:
+            logits = model(F.interpolate(images, size, mode="bilinear").flip(mirror))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"The model cannot take a view of {size[0]}x{size[1]}: {error}. Keep to their "
+                f"own size, with {option('model.objective.augmentation.scales', [1])}."
+            ) from error
+        return F.interpolate(logits.flip(mirror), images.shape[2:], mode="bilinear")
 
 
 def inverse_affine(angle: float, scale: float, shift: tuple[int, int], mirror: bool) -> list[float]:

@@ -122,3 +122,10 @@ def squeezing_inside():
 def no_running_statistics():
     model = tiny()
     return model.insert(-1, nn.BatchNorm1d(8, track_running_stats=False))
+
+
+def segmenter():
+    """`tiny`, with its last layer at each position: logits at a stride of 4."""
+    model, head = tiny(), nn.Conv2d(8, 10, 1)
+    head.load_state_dict({"weight": model[-1].weight[..., None, None], "bias": model[-1].bias})
+    return nn.Sequential(*model[:3], head).eval()

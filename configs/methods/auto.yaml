@@ -2,6 +2,7 @@
 paper: This project's default
 forwards: 8
 backwards: 0
+tasks: [multilabel, segmentation]
 model:
   statistics:
     class_path: lttta.auto.SimilarImages
@@ -28,3 +29,24 @@ model:
         most_view_noise: 0.8  # Beyond it, a mirror changes the class, and is not averaged in.
         hysteresis: 1.15  # While adapting, thresholds ease by this factor, against flicker.
         least_frozen_share: 0.3  # The frozen model's least share, once its lean is taken out.
+multilabel:
+  objective:
+    class_path: lttta.auto.MismatchGate
+    init_args:
+      window: 256  # As above.
+      change_t: 6.0  # As above.
+      probe_every: 8  # As above.
+      fewest_images: 16  # No decision rests on fewer probed images.
+      least_repair: 0.12  # The early statistics must take this much off the late norms' mismatch.
+segmentation:
+  statistics:
+    init_args:
+      source_images: 0.25  # One image has many pixels.
+  objective:
+    class_path: lttta.auto.MismatchGate
+    init_args:
+      window: 32  # A camera's scene changes.
+      change_t: 6.0  # As above.
+      probe_every: 4  # As above.
+      fewest_images: 1  # As above.
+      least_repair: 0.12  # As above.

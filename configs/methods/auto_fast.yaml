@@ -1,6 +1,7 @@
 extends: auto
 paper: This project's, for cameras and serving
 forwards: 5
+tasks: [multilabel, segmentation]
 model:
   objective:
     init_args:

@@ -1,4 +1,5 @@
 paper: Schneider et al., 2020
 extends: source
+tasks: [multilabel, segmentation]
 model:
   statistics: {class_path: BatchStatistics}

@@ -2,6 +2,7 @@ paper: Wang et al., 2022
 extends: bn_adapt
 forwards: 34
 backwards: 1
+tasks: [multilabel, segmentation]
 model:
   trainable: everything
   objective: {class_path: MeanTeacher, init_args: {gate: 0.92, views: 32}}
@@ -17,3 +18,11 @@ imagenetc:
 digits:
   # A mirrored digit is another shape.
   objective: {init_args: {augmentation: {class_path: lttta.views.Views, init_args: {flip: false}}}}
+multilabel:
+  # Most tags are surely absent, so the mean confidence would never open the gate.
+  objective: {init_args: {gate_each: true}}
+segmentation:
+  objective:
+    init_args:
+      {gate: 0.69, gate_each: true, hard: true, views: 14, augmentation: {class_path: lttta.views.ScaledViews}}
+  optimizer: {init_args: {lr: 7.5e-6}}

@@ -1,5 +1,6 @@
 paper: FEATHER
 extends: cotta
+tasks: [multilabel, segmentation]
 model:
   adapters: {class_path: Feather}
   trainable: adapters

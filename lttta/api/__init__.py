@@ -20,6 +20,7 @@ from lttta.data.reference import FEWEST
 from lttta.errors import InputError, python_wording
 from lttta.methods import building, presets
 from lttta.sources.loading import checked_normalization, checked_size, describe_model
+from lttta.tasks import task_named
 
 
 @python_wording()
@@ -28,6 +29,7 @@ def adapt(
     model: nn.Module,
     method: str = presets.DEFAULT_METHOD,
     *,
+    task: str = "classification",
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     normalized: bool = False,
@@ -44,11 +46,12 @@ def adapt(
     compile: bool = False,
     check: bool = True,
 ) -> AdaptedModel:
-    """Wrap a copy of a classifier, on its own device, so that it adapts to what it is shown.
+    """Wrap a copy of a model, on its own device, so that it adapts to what it is shown.
 
     Args:
         model: Returns logits, bare or among other things. It is left as it was.
         method: A preset: see `lttta methods`.
+        task: "classification", "multilabel" or "segmentation".
         mean: The model's normalization. A timm or transformers model's is known.
         std: Likewise.
         normalized: Whether your float tensors are already normalized with `mean` and `std`.
@@ -71,14 +74,17 @@ def adapt(
         raise InputError(f"adapt takes a plain torch.nn.Module, not a {type(model).__name__}.")
     if seed < 0 or (batch_size is not None and batch_size < 1):
         raise InputError("seed must be 0 or more, and batch_size 1 or more.")
-    profiles = building.profiles_for(model, benchmark)
+    meaning = task_named(task)
+    presets.require_task(method, task)
+    if meaning.dense and input_size is not None:
+        raise InputError("Images are segmented at the size that you pass. Leave out `input_size`.")
+    profiles = building.profiles_for(model, benchmark, task)
     settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
     settings = building.override(settings, overrides or {})
     building.build(settings)  # So that a mistake in them shows at once.
     source = _described(model, mean, std)
-    source = replace(
-        source, input_size=checked_size(input_size) or source.input_size, output=output
-    )
+    size = None if meaning.dense else checked_size(input_size, meaning) or source.input_size
+    source = replace(source, input_size=size, output=output, task=meaning)
     unknown = source.mean is None and source.std is None
     if guessed := unknown and getattr(model, "main_input_name", None) == "pixel_values":
         source = replace(source, mean=IMAGENET[0], std=IMAGENET[1])

@@ -15,7 +15,7 @@ from lttta.data.geometry import Geometry
 from lttta.data.images import upright_rgb
 from lttta.errors import InputError
 
-Images = Tensor | np.ndarray | Image.Image | Sequence[np.ndarray | Image.Image]
+Images = Tensor | np.ndarray | Image.Image | Sequence[Tensor | np.ndarray | Image.Image]
 LAYOUT = "a tensor shaped (images, 3, height, width), PIL images or NumPy arrays"
 
 
@@ -36,8 +36,9 @@ class Inputs:
         """uint8, or floats in [0, 1], shaped (images, 3, height, width)."""
         if isinstance(images, Tensor):
             return self._from_tensor(images)
-        if isinstance(images, np.ndarray) and images.ndim == 4 and images.shape[3] > 4:
-            return self._from_tensor(torch.from_numpy(images.copy()))  # Channels first.
+        if isinstance(images, np.ndarray) and images.ndim > 2 and images.shape[-1] > 4:
+            batch = torch.from_numpy(images.copy())  # Channels first.
+            return self._from_tensor(batch if batch.ndim > 3 else batch[None])
         many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         each = [self._from_one(image) for image in (images if many else [images])]  # type: ignore[union-attr]
         if len({(image.shape, image.dtype) for image in each}) != 1:
@@ -55,6 +56,8 @@ class Inputs:
         )
 
     def _from_one(self, image: Any) -> Tensor:
+        if isinstance(image, Tensor):
+            return self._from_tensor(image[None])
         if isinstance(image, np.ndarray):
             pixels = image[..., None] if image.ndim == 2 else image
             if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:

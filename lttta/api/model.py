@@ -53,7 +53,12 @@ class AdaptedModel(nn.Module):
         bgr: bool | None = None,
         **others: Any,
     ) -> Any:
-        if unknown := [name for name in others if name != "return_dict"]:
+        if images is None and pixel_values is None and len(others) == 1:
+            (images,), others = others.values(), {}  # Under the model's own name for them.
+        if hasattr(self, "main_input_name") and isinstance(images, Tensor) and images.min() < -0.25:
+            pixel_values = images  # As a transformers model takes them, by position.
+        asked = (name for name, value in others.items() if value is not None and value is not False)
+        if unknown := [name for name in asked if name != "return_dict"]:
             raise InputError(f"An adapted model takes images alone. Leave out `{unknown[0]}`.")
         with self._turn():
             if pixel_values is not None:
@@ -71,12 +76,11 @@ class AdaptedModel(nn.Module):
             learner = self._lazy.learner or self._lazy.spare
             assert learner is not None
             trial = learner.trial
-        own = logits
-        if trial.one_logit:
-            own = (logits[:, 1] - logits[:, 0]).view(-1, *trial.logits.shape[1:])
-        output = replaced(trial.output, trial.route, own)
+        output = replaced(trial.output, trial.route, trial.as_returned(logits))
         if labels is not None and hasattr(output, "to_tuple"):  # They never reach the method.
-            return type(output)(loss=F.cross_entropy(logits, labels), **output)
+            ignored = getattr(self.config, "semantic_loss_ignore_index", -100)
+            loss = F.cross_entropy(logits, labels.long(), ignore_index=ignored)
+            return type(output)(loss=loss, **output)
         return output
 
     def reset(self) -> None:
@@ -94,12 +98,19 @@ class AdaptedModel(nn.Module):
         with self._turn():
             return self._lazy.learner.status() if self._lazy.learner else None
 
-    def state_dict(self, **of_a_parent: Any) -> dict[str, Any]:  # type: ignore[override]
+    def state_dict(  # type: ignore[override]
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
         """A copy of all that the stream has changed. It holds no frozen weights."""
         with self._turn():
-            if self._lazy.learner is None:
-                return {"format": state.FORMAT}
-            return copy.deepcopy(state.capture(self._lazy.learner))
+            learner = self._lazy.learner
+            saved = copy.deepcopy(state.capture(learner)) if learner else {"format": state.FORMAT}
+        if destination is not None:  # Of a module that holds this one.
+            destination[f"{prefix}_extra_state"] = saved
+        return saved
+
+    def set_extra_state(self, state: Mapping[str, Any]) -> None:
+        self.load_state_dict(state)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:  # type: ignore[override]
         """Carry on from a `state_dict()`, or from the contents of a run's state.pt."""
@@ -120,9 +131,9 @@ class AdaptedModel(nn.Module):
         return self
 
     def named_parameters(self, *_: Any, **__: Any) -> Iterator[tuple[str, nn.Parameter]]:
-        """Copies of the frozen model's, for code that looks up their device or counts them."""
+        """The frozen model's, for code that looks up their device or counts them."""
         for name, parameter in self._lazy.source.model.named_parameters():
-            yield name, nn.Parameter(parameter.detach().to(self.device, copy=True), False)
+            yield name, nn.Parameter(parameter.detach().to(self.device), False)
 
     def __getattr__(self, name: str) -> Any:
         """The model's plain facts, such as `config`. Its layers and methods would not adapt."""

@@ -37,6 +37,7 @@ class EvidenceGate(Objective):
     """
 
     compilable = False  # Its passes differ in size, and its norms change their state within one.
+    classifies_only = True
 
     def __init__(
         self,
@@ -78,7 +79,9 @@ class EvidenceGate(Objective):
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         with torch.no_grad():
             pieces = images.tensor_split(-(-len(images) // self.size))
-            outcome = _joined([self._follow(learner, piece, spectra(piece)) for piece in pieces])
+            outcome = Outcome.joined(
+                [self._follow(learner, piece, spectra(piece)) for piece in pieces]
+            )
         decision = self.decision
         flags = {"adapting": decision.adapting, "late_statistics": decision.late}
         flags |= {"centred": decision.centred, "class_runs": self._uses_prior}
@@ -94,7 +97,7 @@ class EvidenceGate(Objective):
         if (inside := change - len(past)) > 1:
             before = self._follow(learner, images[:inside], powers[:inside])
             self._forget(len(self.window.slots))
-            return _joined([before, self._follow(learner, images[inside:], powers[inside:])])
+            return Outcome.joined([before, self._follow(learner, images[inside:], powers[inside:])])
         self._forget(min(change, len(past)))
         slots = self.window.admit(powers)
         self.bank.clear(slots)
@@ -218,9 +221,3 @@ class EvidenceGate(Objective):
         self.decision, self.offset = Decision(**state["decision"]), state["offset"].cpu().numpy()
         self.content = np.array(state["content"])
         self.since, self.adapted = state["since"], state["adapted"]
-
-
-def _joined(outcomes: list[Outcome]) -> Outcome:
-    frozen = [each.frozen for each in outcomes if each.frozen is not None]
-    logits = torch.cat([each.logits for each in outcomes])
-    return Outcome(logits, (), torch.cat(frozen) if len(frozen) == len(outcomes) else None)

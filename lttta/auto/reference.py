@@ -47,11 +47,12 @@ def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]
             layer = network.model.get_submodule(name)
             hooks.enter_context(layer.register_forward_hook(partial(record, name)))
         for piece in images.tensor_split(math.ceil(len(images) / PIECE)):
-            logits.append(network.eagerly(network.scaled(piece)).cpu())
+            found = network.eagerly(network.scaled(piece))
+            logits += [found.cpu()] if found.ndim == 2 else []
             powers.append(torch.from_numpy(spectra(network.scaled(piece))))
     measured = {"spectra": torch.stack(torch.var_mean(torch.cat(powers), 0)[::-1])}
     # Late layers' statistics describe the reference's classes, and would impose them on the stream.
-    mixed = concentration(torch.cat(logits).numpy()) < MIXED
+    mixed = not logits or concentration(torch.cat(logits).numpy()) < MIXED
     for index, (name, (mean, square)) in enumerate(sums.items()):
         late = index >= early * len(sites)
         if mixed or not late:

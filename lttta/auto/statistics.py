@@ -21,7 +21,7 @@ from lttta.errors import require
 
 
 class SimilarImages(Statistics):
-    """Lets `EvidenceGate` normalize each image like similar recent ones.
+    """Lets `auto`'s objectives normalize each image like similar recent ones.
 
     Any other pass uses the source's statistics.
 
@@ -76,7 +76,7 @@ class GuidedNorm(StreamNorm):
         moments, weights, slots = self.guide
         sharded, count = self.processes.sharded, len(weights)
         if slots is not None:
-            own = _moments(at_least_float32(features))
+            own = image_moments(at_least_float32(features))
             moments.index_copy_(0, slots, self.processes.gather(own, count) if sharded else own)
         weights = weights[self.processes.share(count)] if sharded else weights
         with torch.autocast(features.device.type, enabled=False):
@@ -84,7 +84,7 @@ class GuidedNorm(StreamNorm):
         return self.standardize(features, mean, square.addcmul(mean, mean, value=-1).relu_())
 
 
-def _moments(features: Tensor) -> Tensor:
+def image_moments(features: Tensor) -> Tensor:
     """Each image's mean and mean square in each channel."""
     if features.ndim == 4 and features.shape[2] >= 16:
         features = features[:, :, 1::3]  # Far quicker, and still thousands of values in a window.
@@ -105,7 +105,7 @@ class StatisticsBank(nn.Module):
 
     def __init__(self, network: Network, window: int, late: bool) -> None:
         super().__init__()
-        self.early, self.late = _early_and_late(network)
+        self.early, self.late = early_and_late(network)
         self.late = self.late if late else []
         self.width = self.early[0].settings.width if self.early else math.inf
         for index, norm in enumerate(self.early + self.late):
@@ -188,7 +188,7 @@ def _weights(likeness: np.ndarray, source_images: float) -> Tensor:
     return torch.from_numpy(np.hstack([likeness / total * (1 - source), source]))
 
 
-def _early_and_late(network: Network) -> tuple[list[GuidedNorm], list[GuidedNorm]]:
+def early_and_late(network: Network) -> tuple[list[GuidedNorm], list[GuidedNorm]]:
     """The norms that have statistics of their own and see one row an image, as they run."""
     layers = dict(network.model.named_modules())
     ran = (layers.get(name) for name, shape in network.shapes.items() if shape[:1] == (2,))

@@ -18,7 +18,7 @@ def check_stream(frozen: Network, data: StreamData, labelled: bool) -> None:
     """Check the model on a few of an opened stream's images, and then the user's own labels."""
     images, _ = sampling.read(sampling.draw(data.visits, IMAGES), data.image_size)
     check_model(frozen, images)
-    if labelled and data.benchmark is None:
+    if labelled and data.benchmark is None and len(frozen.logits_shape) == 1:
         check_labels(frozen, data)
 
 

@@ -18,6 +18,8 @@ def notes_on_batches(learner: Learner, data: StreamData) -> list[str]:
         return []
     if data.follow:
         return [unsuited_batches("images that arrive one by one make small batches")]
+    if len(learner.network.logits_shape) > 1:
+        return []
     plan, fault = data.plan, "this stream's batches hold few of the classes"
     if plan.labels[0][0] >= 0:
         steps = (plan[index] for index in range(min(BATCHES, len(plan))))

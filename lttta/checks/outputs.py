@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lttta.checks.refusal import refusal
 from lttta.core.network import Network
 from lttta.core.outputs import follow
-from lttta.errors import worded
+from lttta.errors import option, worded
 
 CLASSIFIERS = ("fc", "head", "heads", "classifier")
 
@@ -35,7 +35,7 @@ def check_outputs(frozen: Network, probes: Tensor) -> None:
         )
     if returned.min() >= 0 and returned.max() <= 1:
         raise refusal(
-            "The model seems to end in a sigmoid: all its outputs lie between 0 and 1. If an image "
-            "has one class, return the logits from before the sigmoid. If it can have several "
-            "tags, that is the multi-label task, which lttta does not adapt."
+            "The model seems to end in a sigmoid: all its outputs lie between 0 and 1. Return the "
+            "logits from before it. If an image can have several tags, that is the multi-label "
+            f"task: {option('model.task', 'multilabel')}."
         )

@@ -10,8 +10,11 @@ from lttta.methods.presets import Settings, merge
 from lttta.runs.config import read_config
 from lttta.runs.stored import StoredRun
 from lttta.sources import load_source
+from lttta.tasks import task_named
 
-EARLY_FLAGS = ("model.source", "model.weights", "model.weights_key", "data.benchmark")
+EARLY_FLAGS = ("model.source", "model.weights", "model.weights_key", "model.task", "data.benchmark")
+# Each may stand alone, for true.
+SWITCHES = ("--follow", "--log_images", "--baseline", "--data.class_subset")
 LIST_FLAGS = (
     "--data.domains",
     "--data.corruptions",
@@ -63,11 +66,12 @@ def compose(command: str, arguments: list[str]) -> Composition:
     preset = None
     # In a file with parts of its own, a name that is no preset's is only a label.
     if name in presets.names() or not own_parts:
+        presets.require_task(name, task_named(model.get("task")).name)
         preset = presets.load(name, _profiles(name, model, data.get("benchmark")))["model"]
     # A run's own config names every part, and must not gain what its preset has gained since.
     complete = set(building.PART_NAMES) <= set(model)
     config.update(method=name, model=model if complete else merge(preset or {}, model))
-    return Composition(config, _bracketed(flags), known.resume, preset)
+    return Composition(config, _switched(_bracketed(flags)), known.resume, preset)
 
 
 def _without_parts(model: Settings) -> Settings:
@@ -84,6 +88,14 @@ def _bracketed(flags: list[str]) -> list[str]:
         plain = (before in LIST_FLAGS or name in LIST_FLAGS) and value not in ("", "null")
         typed.append(f"{name}{equals}[{value}]" if plain and value[0] != "[" else flag)
     return typed
+
+
+def _switched(flags: list[str]) -> list[str]:
+    following = [*flags[1:], "--"]
+    return [
+        f"{flag}=true" if flag in SWITCHES and after.startswith("--") else flag
+        for flag, after in zip(flags, following, strict=False)
+    ]
 
 
 def _early_parser() -> argparse.ArgumentParser:
@@ -108,6 +120,10 @@ def _configs(command: str, known: argparse.Namespace) -> list[Settings]:
 
 def _profiles(method: str, model: Settings, benchmark: str | None) -> list[str]:
     # The model is loaded here only if the preset depends on it.
+    if (task := task_named(model.get("task")).name) != "classification":
+        return [task]
+    if not presets.depends_on_model(method):
+        return []
     if presets.WITHOUT_BATCHNORM not in presets.load(method) and benchmark:
         return presets.benchmark_profiles(benchmark)
     source = load_source(

@@ -9,6 +9,7 @@ from rich.table import Table
 from lttta.methods import presets
 
 TRAINS = {"adapters": "adapters, norms", "adapters_only": "adapters"}
+ALSO = {"multilabel": "tags", "segmentation": "masks"}
 
 
 def main(argv: list[str]) -> int:
@@ -16,12 +17,16 @@ def main(argv: list[str]) -> int:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, caption="Passes: at most, per batch.")
     for heading in ("Method", "Trains", "Forward +\nbackward", "Source\ndata"):
         table.add_column(heading, no_wrap=True)
+    table.add_column("Also", no_wrap=True)
     table.add_column("Paper")
     for name in presets.names():
         preset = presets.load(name)
         trainable = preset["model"].get("trainable", "nothing")
         passes = f"{preset['forwards']} + {preset['backwards']}"
         source_data = preset.get("source_data", "no")
-        table.add_row(name, TRAINS.get(trainable, trainable), passes, source_data, preset["paper"])
+        also = "\n".join(ALSO[task] for task in preset["tasks"])
+        table.add_row(
+            name, TRAINS.get(trainable, trainable), passes, source_data, also, preset["paper"]
+        )
     Console().print(table)
     return 0

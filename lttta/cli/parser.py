@@ -107,13 +107,19 @@ class CommandLine(LightningCLI):
         parser.add_argument(
             "--save_every", type=float, default=60.0, help="Seconds between saves within a domain."
         )
+        parser.add_argument(
+            "--log_images", type=bool, default=False, help="Show masks in TensorBoard."
+        )
         parser.link_arguments("data.benchmark", "model.benchmark")
         if self.command == "fit":
             parser.add_class_arguments(FitSettings, "fit")
         if self.command == "predict":
             parser.add_argument("--top_k", type=int, default=1, help="Classes for each image.")
             parser.add_argument(
-                "--follow", action="store_true", help="Keep reading the folder as images arrive."
+                "--follow",
+                type=bool,
+                default=False,
+                help="Keep reading the folder as images arrive.",
             )
 
     def before_instantiate_classes(self) -> None:

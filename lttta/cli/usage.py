@@ -17,11 +17,12 @@ EXAMPLES = {
     "fit": "--config configs/cifar10c.yaml --method petal_fim --data.root train/",
 }
 MODEL = {
-    "--model.source NAME": "timm:NAME, hf:NAME, torchvision:NAME or FILE.py:factory",
+    "--model.source NAME": "timm:NAME, hf:, torchvision:, clip: or FILE.py:factory",
     "--model.weights FILE": "A checkpoint for that model",
     "--model.mean LIST": "The normalization that it was trained with,",
     "--model.std LIST": "as in 0.229,0.224,0.225",
     "--model.input_size N": 'The size that it was trained on, or "[H,W]"',
+    "--model.task NAME": "classification, multilabel or segmentation",
     "--model.classes FILE": "Its class names",
 }
 METHOD = {

@@ -57,7 +57,8 @@ def assemble(
 
 def needs_mixed_batches(network: Network, method: Method) -> bool:
     statistics = method.statistics
-    return statistics is not None and statistics.needs_mixed_batches and _converted(network)
+    needed = statistics is not None and statistics.needs_mixed_batches and _converted(network)
+    return needed and not network.ends.task.dense  # One image's pixels are many, and mixed.
 
 
 def notes_on(network: Network, method: Method, batch_size: int, compile: bool) -> list[str]:
@@ -109,6 +110,11 @@ def _start_from(
 
 
 def _refuse_idle_parts(network: Network, method: Method, weights: Weights) -> None:
+    if method.objective and method.objective.classifies_only and len(network.logits_shape) > 1:
+        raise InputError(
+            f"{type(method.objective).__name__} needs one class an image, and has no meaning for "
+            f"{network.ends.task.name}. Use a preset such as {option('method', 'auto')}."
+        )
     if len(weights) and (method.objective is None or method.optimizer is None):
         raise InputError(
             f"Training {method.trainable} needs both {option('model.objective')} and "

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from lttta.core.outputs import Route, follow
+from lttta.core.parallel import at_least_float32
+from lttta.core.task import Task
 
 # The logit of a class that is ruled out. Minus infinity would make an entropy NaN.
 RULED_OUT = -1e4
@@ -15,9 +17,9 @@ class Ends(nn.Module):
     """Takes RGB in [0, 1] to a model's input, and its output to one tensor of logits.
 
     Args:
+        task: What the logits mean.
         channels: What the model takes: "rgb", "bgr" or "grey".
         route: Where the logits lie in its output.
-        one_logit: Whether it gives one logit an image, that of the second of two classes.
         ruled_out: A mask of the classes that are never to be predicted.
     """
 
@@ -29,13 +31,13 @@ class Ends(nn.Module):
         self,
         mean: Sequence[float] | None,
         std: Sequence[float] | None,
+        task: Task,
         channels: str = "rgb",
         route: Route = (),
-        one_logit: bool = False,
         ruled_out: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.channels, self.route, self.one_logit = channels, route, one_logit
+        self.task, self.channels, self.route = task, channels, route
         for name, values in (("mean", mean), ("std", std)):
             exact = None if values is None else torch.tensor(values, dtype=torch.float64)
             self.register_buffer(name, None if exact is None else exact.view(-1, 1, 1))
@@ -51,9 +53,6 @@ class Ends(nn.Module):
             return green + 0.299 * (red - green) + 0.114 * (blue - green)
         return images.flip(1) if self.channels == "bgr" else images
 
-    def after(self, output: object) -> Tensor:
-        logits = follow(output, self.route)
-        if self.one_logit:
-            logits = logits.reshape(-1, 1)
-            logits = torch.cat([torch.zeros_like(logits), logits], 1)
+    def after(self, output: object, images: Tensor) -> Tensor:
+        logits = self.task.decisions(at_least_float32(follow(output, self.route)), images)
         return logits if self.ruled_out is None else logits.masked_fill(self.ruled_out, RULED_OUT)

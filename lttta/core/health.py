@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from lttta.core.method import Method
 from lttta.core.network import Network
 from lttta.core.parallel import at_least_float32
+from lttta.core.task import per_image
 from lttta.core.weights import Weights
 
 # Roughly how many recent images each sign describes.
@@ -40,7 +41,7 @@ class Health:
         self.collapsed_at: int | None = None
 
     def observe(self, images: Tensor, logits: Tensor, step: int) -> None:
-        self._add(len(logits), predicted=_histogram(logits.cpu()))
+        self._add(len(logits), predicted=_histogram(logits))
         if self.every and self._due(step):
             self.probe(images, logits, step)
 
@@ -62,8 +63,8 @@ class Health:
             len(images),
             probed=_histogram(logits),
             frozen=_histogram(frozen),
-            agreed=(logits.argmax(1) == frozen.argmax(1)).sum(),
-            confidence=frozen.amax(1).sum(),
+            agreed=per_image(logits.argmax(1) == frozen.argmax(1)).sum(),
+            confidence=per_image(frozen.amax(1)).sum(),
         )
         own, reference = self.sums["probed"], self.sums["frozen"]
         narrowed = (
@@ -118,7 +119,9 @@ def shift(norm: _BatchNorm, moments: Tensor) -> float:
 
 
 def _histogram(scores: Tensor) -> Tensor:
-    return torch.bincount(scores.argmax(1), minlength=scores.shape[1])
+    """In images, each of which is shared among its decisions."""
+    chosen = scores.max(1).indices.cpu()
+    return torch.bincount(chosen.flatten(), minlength=scores.shape[1]) / chosen[0].numel()
 
 
 def _diversity(histogram: Tensor) -> float:

@@ -58,7 +58,6 @@ class Learner:
         self.method, self.seed, self.batch_size = method, seed, batch_size
         self.weights_hash = source.weights_hash
         self.trial = source.trial(image_size)
-        self.classes = self.trial.classes
         self.fingerprint = source.fingerprint(image_size)
         kind = None if fitting else method.fitted_kind
         fitted = Fitted.load(method.fitted, kind, self.weights_hash) if kind else None
@@ -66,6 +65,7 @@ class Learner:
 
         precision = checked_precision(precision)
         self.network = Network(source, image_size, device, precision, processes or Processes())
+        self.classes = self.network.logits_shape[0]
         self.reference = self._measured(reference)
         assembly = assemble(self.network, method, fitted, self.reference)
         self.frozen, self.weights, self.counts = assembly

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.core.copying import copy_model
-from lttta.core.parallel import Processes, at_least_float32
+from lttta.core.parallel import Processes
 from lttta.core.source import Source
 from lttta.core.squeezing import KeepBatchDimension
 
@@ -26,6 +26,7 @@ class Network(nn.Module):
 
     Attributes:
         shapes: The output shape of each layer on two images, in the order in which layers finish.
+        logits_shape: Of one image's logits: the choices, then the decisions if there are several.
         head: The name of the layer that makes the logits.
         squeezes: Whether the model drops the batch's dimension when there is one image.
         takes_one_image: Whether the model can predict a batch of one at all.
@@ -130,12 +131,12 @@ class Network(nn.Module):
             KeepBatchDimension() if self.squeezes else nullcontext(),
         ):
             output = self.model(images.contiguous(memory_format=self.layout))
-        return at_least_float32(self.ends.after(output))
+        return self.ends.after(output, images)
 
     @torch.no_grad()
     def _predicts(self, image: Tensor) -> bool:
         try:
-            return self.eagerly(image).shape[:-1] == (1,)
+            return self.eagerly(image).shape == (1, *self.logits_shape)
         except (RuntimeError, ValueError, IndexError):
             return False
 
@@ -164,7 +165,7 @@ class Network(nn.Module):
         hooks = [layer.register_forward_hook(record) for layer in names]
         try:
             with torch.no_grad():
-                self.eagerly(images)
+                self.logits_shape = self.eagerly(images).shape[1:]
         finally:
             for hook in hooks:
                 hook.remove()

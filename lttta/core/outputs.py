@@ -1,7 +1,7 @@
 """Finding the logits in what a model returns, and putting others in their place."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from torch import Tensor
@@ -14,7 +14,11 @@ DEEPEST = 3
 
 
 def find_logits(
-    output: Any, features: Sequence[Tensor], wanted: str | None, classes: int | None
+    output: Any,
+    features: Sequence[Tensor],
+    wanted: str | None,
+    classes: int | None,
+    fits: Callable[[Tensor], bool],
 ) -> Route:
     """By the user's word, by name, or as the one kind of tensor that could be logits.
 
@@ -22,6 +26,7 @@ def find_logits(
         output: Of a pass over two images.
         features: What entered the model's linear layers in that pass.
         classes: How many classes the model is known to have.
+        fits: Whether a tensor has the shape that the task needs.
     """
     found = {".".join(map(str, route)): (route, each) for route, each in _tensors(output)}
     if not found:
@@ -34,7 +39,7 @@ def find_logits(
         lambda name, each: each.is_floating_point() and each.shape[:1] == (2,),
         lambda name, each: "logit" in name.lower() or name == "out",
         lambda name, each: "aux" not in name.lower(),
-        lambda name, each: each.ndim <= 2,
+        lambda name, each: fits(each),
         lambda name, each: not any(each.equal(other) for other in features),
         lambda name, each: each.shape[1:2] == (classes,),
         lambda name, each: each.min() < 0 or each.max() > 1,

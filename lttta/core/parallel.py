@@ -49,9 +49,9 @@ class Processes:
         return value if self.size == 1 else _AllSum.apply(value)
 
     def gather(self, rows: Tensor, count: int) -> Tensor:
-        """Join every process's share of a matrix of `count` rows, with gradients."""
+        """Join every process's share of a tensor of `count` rows, with gradients."""
         share = self.share(count)
-        return self.sum(F.pad(rows, (0, 0, share.start, count - share.stop)))
+        return self.sum(F.pad(rows, (0, 0) * (rows.ndim - 1) + (share.start, count - share.stop)))
 
     def moments(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | int]:
         """Each channel's mean and biased variance over the whole batch, and their count."""

@@ -45,7 +45,7 @@ class LearnerView(Protocol):
 
     @property
     def classes(self) -> int:
-        """The number of logits."""
+        """How many choices a decision has, along dimension 1 of the logits. A tag has two."""
 
     @property
     def batch_size(self) -> int:
@@ -99,6 +99,13 @@ class Outcome(NamedTuple):
     losses: Iterable[Tensor] = ()
     frozen: Tensor | None = None
 
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        """Of a batch that was predicted in parts, with no losses."""
+        frozen = [part.frozen for part in parts if part.frozen is not None]
+        logits = torch.cat([part.logits for part in parts])
+        return cls(logits, (), torch.cat(frozen) if len(frozen) == len(parts) else None)
+
 
 class Objective(nn.Module):
     """Turns a batch into a prediction and losses.
@@ -111,6 +118,8 @@ class Objective(nn.Module):
     # Whether its passes may be compiled, and whether the teacher, not the student, predicts.
     compilable = True
     teacher_predicts = False
+    # Whether it takes logits of one decision an image alone, and no tags or pixels.
+    classifies_only = False
 
     def prepare(self, learner: LearnerView) -> None:
         """Called once before the stream, to create state and to check for missing parts."""

@@ -1,9 +1,9 @@
 """A pretrained classifier, and what must travel with its weights."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,12 +13,14 @@ from torch.nn import functional as F
 
 from lttta.core.ends import Ends
 from lttta.core.outputs import Route, find_logits, follow
-from lttta.errors import InputError, worded
+from lttta.core.task import Task
+from lttta.errors import InputError, option, worded
 
 
 class Trial(NamedTuple):
     """What a model made of two blank images: the channels that it took, and its output."""
 
+    task: Task
     channels: str
     output: Any
     route: Route
@@ -28,12 +30,14 @@ class Trial(NamedTuple):
         return follow(self.output, self.route)
 
     @property
-    def one_logit(self) -> bool:
-        return self.logits.shape[1:] in ((), (1,))
-
-    @property
     def classes(self) -> int:
-        return 2 if self.one_logit else self.logits.shape[1]
+        return self.task.count_classes(self.logits)
+
+    def as_returned(self, logits: Tensor) -> Tensor:
+        """In the model's own form, which may be log-probabilities."""
+        own, logits = self.logits, self.task.as_returned(logits, self.logits)
+        normalized = own.ndim > 1 and own.shape[1] > 1 and own.logsumexp(1).abs().max() < 1e-4
+        return logits.log_softmax(1) if normalized else logits
 
 
 @dataclass
@@ -53,6 +57,7 @@ class Source:
         class_names: One name per class, where known. Synonyms are separated by commas.
         wnids: One WordNet id per class, where known.
         class_subset: The only classes that may be predicted.
+        learn_classes: For a model that is told its classes by name, and has not been told yet.
         weights_note: Which set of weights was taken, if their file held several.
     """
 
@@ -71,6 +76,8 @@ class Source:
     bgr: bool = False
     output: str | None = None
     class_subset: Sequence[int] | None = None
+    task: Task = field(default_factory=Task)
+    learn_classes: Callable[["Source", Sequence[str]], None] | None = None
 
     @cached_property
     def weights_hash(self) -> str:
@@ -81,6 +88,18 @@ class Source:
         size = self.input_size
         return (size, size) if isinstance(size, int) else (size[0], size[1]) if size else None
 
+    def offer_classes(self, names: Callable[[], Sequence[str]]) -> None:
+        """Give it the data's names, if it is waiting for some."""
+        if self.learn_classes is not None:
+            self.class_names = list(names())
+            if len(self.class_names) < 2:
+                raise InputError(
+                    f"{self.name} needs to be told its classes. Give --model.classes a file of two "
+                    "names or more, or put the images in a folder for each class."
+                )
+            self.learn_classes(self, self.class_names)
+            self.learn_classes = None
+
     def count_classes(self, image_size: tuple[int, int]) -> int:
         return self.trial(image_size).classes
 
@@ -88,11 +107,12 @@ class Source:
         trial, ruled_out = self.trial(image_size), None
         if self.class_subset is not None:
             ruled_out = ~torch.isin(torch.arange(trial.classes), torch.tensor(self.class_subset))
-        return Ends(self.mean, self.std, trial.channels, trial.route, trial.one_logit, ruled_out)
+        return Ends(self.mean, self.std, self.task, trial.channels, trial.route, ruled_out)
 
     def trial(self, image_size: tuple[int, int]) -> Trial:
         """Run the model on blank images of that height and width, which it must accept."""
         if (size := (image_size[0], image_size[1])) not in self._trials:
+            self.offer_classes(list)
             self._trials[size] = self._checked(self._try_channels(size))
         return self._trials[size]
 
@@ -104,7 +124,7 @@ class Source:
         errors: list[Exception] = []
         for channels, count in (("bgr" if self.bgr else "rgb", 3), ("grey", 1)):
             try:
-                trial = Trial(channels, *self._run(count, size))
+                trial = Trial(self.task, channels, *self._run(count, size))
             except InputError:
                 raise
             except (RuntimeError, AssertionError, ValueError, IndexError) as error:
@@ -132,22 +152,25 @@ class Source:
                     hooks.enter_context(hook)
             output = self.model(like.new_zeros(2, channels, *size))
         flat = [each for each in features if each.ndim == 2]
-        return output, find_logits(output, flat, self.output, len(self.class_names or ()))
+        return output, find_logits(
+            output, flat, self.output, len(self.class_names or ()), self.task.fits
+        )
 
     def _checked(self, trial: Trial) -> Trial:
         logits = trial.logits
-        if logits.ndim > 2:
+        if not self.task.fits(logits):
+            other = "classification" if self.task.dense else "segmentation"
             raise InputError(
-                f"{self.name} must return logits shaped (images, classes), not "
-                f"{list(logits.shape)}. Wrap it in a module that does."
+                f"For {self.task.name}, {self.name} must return logits shaped {self.task.shape}, "
+                f"not {list(logits.shape)}. Perhaps {option('model.task', other)} is meant?"
             )
         if self.class_names is not None and len(self.class_names) != trial.classes:
             raise InputError(
                 f"{self.name} has {trial.classes} classes, but {len(self.class_names)} class "
                 "names. Give --model.classes a file with one line for each class."
             )
-        shares = logits.min() >= 0 and torch.allclose(logits.sum(-1), logits.new_ones(()))
-        if shares and not trial.one_logit:
+        several = logits.ndim > 1 and logits.shape[1] > 1
+        if several and logits.min() >= 0 and torch.allclose(logits.sum(1), logits.new_ones(())):
             raise InputError(f"{self.name} returns probabilities. Remove its final softmax.")
         return trial
 
@@ -160,7 +183,7 @@ class Source:
         ends, random = self.ends(image_size).to(like), torch.get_rng_state()
         ends.ruled_out = None
         outputs = (self.model(ends.before(pattern.clone())) for _ in range(2))
-        first, second = (ends.after(each)[0].cpu().float() for each in outputs)
+        first, second = (ends.after(each, coarse)[0].cpu().float() for each in outputs)
         # A model that is random even in eval mode has none.
         steady = same_logits(first, second) and torch.equal(random, torch.get_rng_state())
         return first.clone() if steady else None

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from lttta.data.batch import Batch
-from lttta.data.images import Unreadable, read_image, read_size
+from lttta.data.images import Unreadable, read_size
+from lttta.data.items import Item, collate, read_items
 from lttta.data.listing import SUFFIXES, list_images, visible
-from lttta.data.pools import FilePool, writable
+from lttta.data.pools import FilePool, Names, writable
 from lttta.data.sorting import natural_key
 from lttta.errors import InputError
 from lttta.files import as_text
@@ -46,16 +46,16 @@ def await_first_image(root: Path) -> None:
 
 @dataclass
 class _File:
-    """One that has no row yet. `tried` says why it failed to decode as it now is."""
+    """One that has no row yet. `failed` is set if it did not decode as it now is."""
 
     signature: tuple[int, int] | None = None
     since: float = 0
-    tried: str | None = None
+    failed: Item | None = None
 
 
 @dataclass
 class _Folder:
-    """`known` holds a hash for each name that it still has, so memory follows the folder's size.
+    """`known` holds a hash for each file that it still has, so memory follows the folder's size.
 
     `since` is when its `stamp` was first seen, or -1 once a listing is sure to be current.
     """
@@ -135,51 +135,41 @@ class Arrivals:
         folder.since = -1 if settled else folder.since
 
     def _take(self) -> Batch:
-        paths: list[str] = []
-        images, skipped, done = [], [], []
+        items: list[Item] = []
+        done = []
         for name, file in self.waiting.items():
-            if len(paths) == self.batch_size:
+            if len(items) == self.batch_size:
                 break
             try:
-                pixels = self._read(name, file)
+                item = self._read(name, file)
             except OSError:  # It has gone.
                 done.append(name)
                 continue
-            if pixels is not None:
-                images.append(pixels)
-                paths.append(writable(name))
+            if item is not None:
+                items.append(item)
                 done.append(name)
-            elif file.tried and time.time() - file.since > PATIENCE:
+            elif file.failed and time.time() - file.since > PATIENCE:
                 if _cell(name) not in self.reported:  # It is still taken, should it be mended.
-                    skipped.append((writable(name), file.tried))
+                    items.append(file.failed)
                 self.reported.add(_cell(name))
         for name in done:
             del self.waiting[name]
             self.reported.discard(_cell(name))
-        self.index += bool(paths or skipped)
-        stacked = np.array(images, np.uint8).reshape(-1, *self.like.geometry.size, 3)
-        return Batch(
-            images=torch.from_numpy(stacked).permute(0, 3, 1, 2),
-            labels=torch.full((len(paths),), -1),
-            segments=[0] * len(paths),
-            index=self.index - 1,
-            paths=paths,
-            skipped=skipped,
-        )
+        self.index += bool(items)
+        return collate(items, self.like.geometry, self.index - 1)
 
-    def _read(self, name: str, file: _File) -> np.ndarray | None:
-        path = self.like.root / name
+    def _read(self, name: str, file: _File) -> Item | None:
+        like, path = self.like, self.like.root / name
         stat = path.stat()
         if (signature := (stat.st_size, stat.st_mtime_ns)) != file.signature:
             written = max(stat.st_mtime, stat.st_ctime) if file.signature is None else time.time()
-            file.signature, file.since, file.tried = signature, min(written, time.time()), None
-        if file.tried or time.time() - file.since < SETTLE or not path.is_file():
+            file.signature, file.since, file.failed = signature, min(written, time.time()), None
+        if file.failed or time.time() - file.since < SETTLE or not path.is_file():
             return None
-        try:
-            return np.asarray(self.like.geometry(read_image(path, self.like.scale)))
-        except Unreadable as reason:
-            file.tried = str(reason)
-            return None
+        pool = FilePool(like.root, Names([name]), np.full(1, -1), like.geometry, scale=like.scale)
+        (item,) = read_items(pool, [0])
+        file.failed = item if isinstance(item.pixels, Unreadable) else None
+        return None if file.failed else item
 
 
 def _cell(name: str) -> str:

@@ -21,7 +21,7 @@ class Batch:
 
     Attributes:
         images: uint8, (N, 3, height, width). N is 0 if none of the batch's files could be read.
-        labels: int64, (N,). -1 where there are none.
+        labels: int64, (N,), or (N, tags). -1 where there are none.
         segments: Each image's position in the stream's segments.
         index: The batch's position in the stream.
         new_domain: Whether the batch opens a segment.
@@ -30,6 +30,9 @@ class Batch:
         skipped: The path of each file that could not be read, with the reason.
         positions: Each image's place among its segment's images, as they are stored.
         frames: For a video, each frame's number and its time in seconds.
+        extents: Where images stay whole, the height and width of each, without its padding.
+        sizes: Likewise, of its mask or else its file.
+        masks: Likewise, each pixel's label, if there are labels. They stay on the host.
     """
 
     images: Tensor
@@ -42,6 +45,9 @@ class Batch:
     skipped: list[tuple[str, str]] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     frames: list[tuple[int, float]] = field(default_factory=list)
+    extents: list[tuple[int, int]] = field(default_factory=list)
+    sizes: list[tuple[int, int]] = field(default_factory=list)
+    masks: list[Tensor] = field(default_factory=list)
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
         images = self.images.to(device, non_blocking=non_blocking)

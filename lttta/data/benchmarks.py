@@ -10,10 +10,16 @@ from lttta.data import digits
 from lttta.data.catalog import Catalog, fixed_shuffle
 from lttta.data.classes import Classes
 from lttta.data.geometry import Geometry
-from lttta.data.imagenet import PUBLISHED_LIST, imagenet_wnids
+from lttta.data.imagenet import PUBLISHED_LIST, imagenet_classes, imagenet_wnids
 from lttta.data.images import Unreadable, read_size
 from lttta.data.listing import label_folders, list_images
-from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, EXTRA_CORRUPTIONS, FOLDERS
+from lttta.data.orders import (
+    CIFAR10_CLASSES,
+    CORRUPTIONS,
+    CORRUPTIONS_3D,
+    EXTRA_CORRUPTIONS,
+    FOLDERS,
+)
 from lttta.data.pools import ArrayPool, FilePool, Names, Pool
 from lttta.data.sorting import natural_key
 from lttta.errors import InputError
@@ -26,6 +32,7 @@ class Digits(Catalog):
     domains = digits.DOMAINS
 
     def __init__(self, source: Source) -> None:
+        source.offer_classes(lambda: "0123456789")
         self.geometry = _fit_model(source, self.title, Geometry((digits.SIDE, digits.SIDE)), 10)
 
     def pool(self, domain: str, severity: int | None) -> Pool:
@@ -73,6 +80,7 @@ class Cifar(_Stored):
 
     def __init__(self, name: str, root: Path, clean_root: Path | None, source: Source) -> None:
         super().__init__(name, root, clean_root)
+        source.offer_classes(lambda: CIFAR10_CLASSES if name == "cifar10c" else ())
         self.classes = Classes(source, 10 if name == "cifar10c" else 100)
         labels = self._map("labels.npy")
         count = self.classes.count
@@ -146,6 +154,7 @@ class ImageNet(_Stored):
         self.names = Names(names)
         rank = imagenet_wnids()
         self.labels = np.array([rank[name.partition("/")[0]] for name in names], np.int64)
+        source.offer_classes(lambda: imagenet_classes()[0])
         stored = Geometry((224, 224), 224 / 256, always=resize)
         self.geometry = _fit_model(source, self.title, stored, 1000, resize)
 

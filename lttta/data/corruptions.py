@@ -126,7 +126,7 @@ class CorruptedPool(Pool):
 
     def __init__(self, clean: Pool, name: str, severity: int) -> None:
         self.clean, self.name, self.severity = clean, name, severity
-        self.labels = clean.labels
+        self.labels, self.geometry = clean.labels, clean.geometry
 
     def read(self, rows: list[int]) -> list[np.ndarray | Unreadable]:
         return [
@@ -142,6 +142,15 @@ class CorruptedPool(Pool):
 
     def path(self, row: int) -> str:
         return self.clean.path(row)
+
+    def targets(self, rows: list[int]) -> np.ndarray:
+        return self.clean.targets(rows)
+
+    def mask(self, row: int) -> np.ndarray | None:
+        return self.clean.mask(row)
+
+    def own_size(self, row: int) -> tuple[int, int]:
+        return self.clean.own_size(row)
 
     def time(self, row: int) -> float | None:
         return self.clean.time(row)

@@ -14,8 +14,8 @@ from lttta.data.corruptions import CORRUPTIONS, CorruptedPool
 from lttta.data.depth import Scale
 from lttta.data.geometry import Geometry
 from lttta.data.images import Unreadable
-from lttta.data.listing import Layout, label_folders, list_images
-from lttta.data.manifest import read_manifest
+from lttta.data.listing import Layout, Listing, label_folders, list_images
+from lttta.data.manifest import Manifest
 from lttta.data.pools import FilePool, Names, Pool, writable
 from lttta.data.survey import count_sizes, survey_scale
 from lttta.data.video import Frames, VideoPool, is_video
@@ -39,6 +39,7 @@ class Folder(Catalog):
         layout: Layout | None,
         class_mapping: ClassMapping | None,
         bit_depth: int | None,
+        ignore_index: int | None,
     ) -> None:
         for name in corruptions:
             if name not in (choices := [*CORRUPTIONS, CLEAN]):
@@ -51,7 +52,7 @@ class Folder(Catalog):
         self.graded = bool(corruptions)
         self._source, self._labelled, self._resize = source, labelled, resize
         self._clean_root, self._class_mapping = clean_root, class_mapping
-        self._bit_depth = bit_depth
+        self._bit_depth, self._ignore_index = bit_depth, ignore_index
         self._scale: Scale | None = None
         self._pools: Mapping[str, Pool]
         if is_video(root):
@@ -80,15 +81,17 @@ class Folder(Catalog):
             return self._pools[domain]
         if self._clean_root is None:
             return own
-        listing = list_images(self._clean_root)
-        labels = np.full(len(listing.names), -1)
-        if self._labelled:
-            _, labels, _ = label_folders(listing, self._classes, "class")
+        listing = self._list(self._clean_root)
+        return self._clean(listing) if self._labelled else self._pool(listing.root, listing.names)
+
+    def _clean(self, listing: Listing) -> Pool:
+        _, labels, _ = label_folders(listing, self._classes, "class")
         return self._pool(listing.root, listing.names, labels)
 
-    def _from_tree(self, root: Path, layout: Layout | None) -> dict[str, FilePool]:
-        listing = list_images(root)
+    def _from_tree(self, root: Path, layout: Layout | None) -> Mapping[str, Pool]:
+        listing = self._list(root)
         names = listing.names
+        self._source.offer_classes(lambda: _folder_names(names, layout))
         self._survey(root, names)
         if listing.ignored:
             self.notes = [*self.notes, f"Ignored files that are not images: {listing.ignored:,}"]
@@ -99,7 +102,14 @@ class Folder(Catalog):
             ignored = f"{self.links:,}, such as {listing.links[0]}"
             self.notes = [*self.notes, f"Ignored links to what is listed anyway: {ignored}"]
         if not self._labelled:
-            return {ALL: self._pool(root, names, np.full(len(names), -1))}
+            return {ALL: self._pool(root, names)}
+        return self._label(listing, layout)
+
+    def _list(self, root: Path) -> Listing:
+        return list_images(root)
+
+    def _label(self, listing: Listing, layout: Layout | None) -> Mapping[str, Pool]:
+        root, names = listing.root, listing.names
         layout, labels, match = label_folders(listing, self._classes, layout)
         self._note_classes(labels, match)
         domains = (ALL if layout == "class" else name.partition("/")[0] for name in names)
@@ -115,9 +125,10 @@ class Folder(Catalog):
                 return {ALL: VideoPool(frames, self.geometry)}
         raise InputError(f"None of the frames of {path} can be decoded. Convert it to H.264.")
 
-    def _from_manifest(self, path: Path) -> dict[str, FilePool]:
-        entries = list(read_manifest(path, self._labelled))
+    def _from_manifest(self, path: Path) -> Mapping[str, Pool]:
+        entries = list(Manifest(path).entries(self._labelled))
         names = Names(entry.path for entry in entries)
+        self._source.offer_classes(lambda: sorted({entry.label for entry in entries} - {""}))
         self._survey(path.parent, names)
         labels = np.full(len(names), -1)
         if self._labelled:
@@ -138,7 +149,8 @@ class Folder(Catalog):
             for domain, rows in members.items()
         }
 
-    def _pool(self, root: Path, names: Names, labels: np.ndarray) -> FilePool:
+    def _pool(self, root: Path, names: Names, labels: np.ndarray | None = None) -> FilePool:
+        labels = np.full(len(names), -1) if labels is None else labels
         return FilePool(root, names, labels, self.geometry, scale=self._scale)
 
     def _note_classes(self, labels: np.ndarray, match: Match) -> None:
@@ -156,21 +168,30 @@ class Folder(Catalog):
     def _fit_model(self, sizes: Counter[tuple[int, int]]) -> None:
         height, width = sizes.most_common(1)[0][0]
         self.all_square = all(high == wide for high, wide in sizes)
+        self.geometry = self._geometry(height, width)
+        self.all_square = self.all_square and len(set(self.geometry.size)) == 1
+        count = self._source.count_classes(self.geometry.size)
+        self._classes = Classes(self._source, count, self._class_mapping)
+
+    def _geometry(self, height: int, width: int) -> Geometry:
         if self._source.input_size is not None:
-            self.geometry = Geometry.of(self._source, self._resize)
-        elif height * width > LARGEST_OWN_SIDE**2:
+            return Geometry.of(self._source, self._resize)
+        if height * width > LARGEST_OWN_SIDE**2:
             raise InputError(
                 f"{self._source.name} has no input size, and images of {height}x{width} are too "
                 f"large to take as they are (the limit is {LARGEST_OWN_SIDE}x{LARGEST_OWN_SIDE}). "
                 "Give the size that it was trained on with --model.input_size."
             )
-        else:
-            fitting = self._source.interpolation, False, self._source.crop
-            self.geometry = Geometry((height, width), 1.0, *fitting)
-            self.notes = [
-                "That is the images' own size. If the model was trained on another, give it with "
-                "--model.input_size."
-            ]
-        self.all_square = self.all_square and len(set(self.geometry.size)) == 1
-        count = self._source.count_classes(self.geometry.size)
-        self._classes = Classes(self._source, count, self._class_mapping)
+        self.notes = [
+            "That is the images' own size. If the model was trained on another, give it with "
+            "--model.input_size."
+        ]
+        return Geometry((height, width), 1.0, self._source.interpolation, False, self._source.crop)
+
+
+def _folder_names(names: Names, layout: Layout | None) -> list[str]:
+    """Unless the layout says otherwise, the folders that hold the images are their classes."""
+    depth = -2 if layout is None else layout.count("/")
+    return sorted(
+        {writable(name.split("/")[depth]) for name in names if name.count("/") > max(depth, 0)}
+    )

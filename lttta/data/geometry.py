@@ -1,9 +1,13 @@
 """Bringing an image to the size that the model takes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
 from lttta.core.source import Source
 
@@ -56,6 +60,13 @@ class Geometry:
             (top + height) * image.height / high,
         )
         return image.resize((width, height), Image.Resampling[self.interpolation.upper()], box)
+
+    def stack(self, images: Sequence[np.ndarray]) -> Tensor:
+        """uint8, (N, 3, height, width)."""
+        batch = np.empty((len(images), 3, *self.size), np.uint8)
+        for place, pixels in zip(batch, images, strict=True):
+            place[:] = pixels.transpose(2, 0, 1)
+        return torch.from_numpy(batch)
 
     def _bordered(self, image: Image.Image, scale: float) -> Image.Image:
         """Rounded as by timm."""

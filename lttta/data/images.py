@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -49,6 +50,15 @@ def upright_rgb(image: Image.Image, scale: Scale | None = None) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
     return image.convert("RGB")
+
+
+def read_ids(path: Path) -> np.ndarray:
+    """A mask's values: its grey levels, or its palette's indices."""
+    with _opened(path) as image:
+        values = np.asarray(image)
+    if values.ndim == 3 and values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any():
+        raise Unreadable("it holds colours. Save it as a grey or palette PNG of class ids")
+    return values[..., 0] if values.ndim == 3 else values
 
 
 def read_size(path: Path) -> tuple[int, int]:

@@ -6,6 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lttta.data.batch import Batch
 from lttta.data.images import Unreadable
+from lttta.data.items import Item, collate, read_items
 from lttta.data.plan import Plan
 from lttta.data.visits import Visit
 
@@ -20,8 +22,8 @@ from lttta.data.visits import Visit
 class Batches(Dataset):
     """The stream's batches by index. `visits` are those of one pass."""
 
-    def __init__(self, plan: Plan, visits: Sequence[Visit], size: tuple[int, int]) -> None:
-        self.plan, self.visits, self.size = plan, visits, size
+    def __init__(self, plan: Plan, visits: Sequence[Visit]) -> None:
+        self.plan, self.visits = plan, visits
 
     def __len__(self) -> int:
         return len(self.plan)
@@ -35,34 +37,20 @@ class Batches(Dataset):
 
     def __getitem__(self, index: int) -> Batch:
         step = self.plan[index]
-        count = len(step.segments)
-        images, labels = np.empty((count, 3, *self.size), np.uint8), np.empty(count, np.int64)
-        paths, reasons, frames = [""] * count, {}, {}
+        items: dict[int, Item] = {}
         for segment in np.unique(step.segments):
             visit = self.visits[segment % len(self.visits)]
             places = np.flatnonzero(step.segments == segment).tolist()
             rows = visit.rows[step.positions[places]].tolist()
-            labels[places] = visit.pool.labels[rows]
-            for place, row, pixels in zip(places, rows, visit.pool.read(rows), strict=True):
-                paths[place] = visit.pool.path(row)
-                if (time := visit.pool.time(row)) is not None:
-                    frames[place] = row, time
-                if isinstance(pixels, Unreadable):
-                    reasons[place] = str(pixels)
-                else:
-                    images[place] = pixels.transpose(2, 0, 1)
-        kept = [place for place in range(count) if place not in reasons]
-        return Batch(
-            images=torch.from_numpy(images[kept] if reasons else images),
-            labels=torch.from_numpy(labels[kept]),
+            items.update(zip(places, read_items(visit.pool, rows), strict=True))
+        ordered = [items[place] for place in range(len(items))]
+        kept = [not isinstance(item.pixels, Unreadable) for item in ordered]
+        return replace(
+            collate(ordered, self.visits[0].pool.geometry, index),
             segments=step.segments[kept].tolist(),
-            index=index,
+            positions=step.positions[kept].tolist(),
             new_domain=step.new_domain,
             finished=step.finished,
-            paths=[paths[place] for place in kept],
-            skipped=[(paths[place], reasons[place]) for place in sorted(reasons)],
-            positions=step.positions[kept].tolist(),
-            frames=[frames[place] for place in kept if frames],
         )
 
 

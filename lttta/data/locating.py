@@ -51,7 +51,8 @@ class Locator:
             if os.path.isfile(os.path.join(self.folder, path)):
                 return path
             folder, stem = os.path.split(path)
-            if len(files := self._by_stem(folder).get(stem, [])) > 1:
+            stems = self._by_stem(folder)
+            if len(files := stems.get(stem) or stems.get(_number(stem), [])) > 1:
                 raise InputError(
                     f"{name!r} in {self.file} could be {files[0]} or {files[1]}. Add the suffix."
                 )
@@ -65,7 +66,9 @@ class Locator:
             with suppress(OSError, ValueError):
                 for name in sorted(os.listdir(self.folder / folder)):
                     if name.lower().endswith(SUFFIXES):
-                        stems.setdefault(os.path.splitext(name)[0], []).append(name)
+                        stem = os.path.splitext(name)[0]
+                        for key in {stem, _number(stem)}:
+                            stems.setdefault(key, []).append(name)
         return self._listed[folder]
 
     def _in_turn(self) -> Iterator[str]:
@@ -82,6 +85,11 @@ class Locator:
             names = (each.name for each in entries if each.is_dir() and each.name[0] not in "._")
             return [os.path.join(base, name) for name in sorted(names)]
         return []
+
+
+def _number(stem: str) -> str:
+    """Spreadsheets drop an id's leading zeros. No file's name holds a slash."""
+    return f"/{stem.lstrip('0')}" if stem.isdecimal() else stem
 
 
 def _words(name: str) -> list[str]:

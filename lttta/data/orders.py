@@ -6,6 +6,10 @@ FOLDERS = {
     "imagenetc": ("ImageNet-C",),
     "imagenet3dcc": ("ImageNet-3DCC", "ImageNet-3D"),
 }
+CIFAR10_CLASSES = (
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
+)
 CORRUPTIONS = (
     *("gaussian_noise", "shot_noise", "impulse_noise"),
     *("defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),

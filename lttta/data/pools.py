@@ -10,7 +10,7 @@ from PIL import Image
 
 from lttta.data.depth import Scale
 from lttta.data.geometry import Geometry
-from lttta.data.images import Unreadable, read_image
+from lttta.data.images import Unreadable, read_image, read_size
 
 
 def writable(name: str) -> str:
@@ -43,12 +43,13 @@ class Pool(ABC):
     """Images by row.
 
     Attributes:
-        labels: int64, one per row; -1 where there are none.
+        labels: int64, one per row; -1 where there are none. Orders sort by them.
         decodes: Whether reading is slow enough to be worth worker processes.
     """
 
     labels: np.ndarray
     decodes: bool
+    geometry: Geometry
 
     @abstractmethod
     def read(self, rows: list[int]) -> list[np.ndarray | Unreadable]:
@@ -57,6 +58,18 @@ class Pool(ABC):
     @abstractmethod
     def path(self, row: int) -> str:
         """What people call that image."""
+
+    def targets(self, rows: list[int]) -> np.ndarray:
+        """What predictions are scored against, unless there are masks."""
+        return self.labels[rows]
+
+    def mask(self, row: int) -> np.ndarray | None:
+        """Each pixel's label. Raises `Unreadable`."""
+        return None
+
+    def own_size(self, row: int) -> tuple[int, int]:
+        """The height and width of an image that has just been read, before it was fitted."""
+        raise NotImplementedError
 
     def time(self, row: int) -> float | None:
         """Seconds from the start, for a video's frame."""
@@ -97,6 +110,9 @@ class FilePool(Pool):
             except Unreadable as reason:
                 pixels.append(Unreadable(str(reason)))  # Its traceback would keep the image alive.
         return pixels
+
+    def own_size(self, row: int) -> tuple[int, int]:
+        return read_size(Path(self.file(row)))
 
     def file(self, row: int) -> str:
         return os.path.join(self.root, self.prefix + self.names[row])

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lttta.data.geometry import Geometry
 from lttta.data.images import Unreadable
 from lttta.data.listing import list_images
 from lttta.data.pools import FilePool
+from lttta.data.sampling import at_size
 from lttta.data.survey import survey_scale
 from lttta.errors import InputError
 
@@ -32,4 +32,4 @@ def read_reference(root: Path, geometry: Geometry, bit_depth: int | None) -> Ten
             f"{root} has {len(images)} images that can be read. Give --model.reference a folder "
             f"of at least {FEWEST}; some dozens are better."
         )
-    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+    return at_size(images, geometry.size)

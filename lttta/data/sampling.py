@@ -4,8 +4,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from lttta.data.geometry import Geometry
 from lttta.data.images import Unreadable
 from lttta.data.loader import Batches
 from lttta.data.visits import Visit
@@ -50,6 +52,11 @@ def read(rows: Rows, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
     decoded = {place: visit.pool.read([row])[0] for place, (visit, row) in forwards}
     found = [(decoded[place], visit.pool.labels[row]) for place, (visit, row) in enumerate(rows)]
     kept = [(pixels, label) for pixels, label in found if not isinstance(pixels, Unreadable)]
-    images = np.array([pixels for pixels, _ in kept], np.uint8).reshape(-1, *size, 3)
     labels = np.array([label for _, label in kept], np.int64)
-    return torch.from_numpy(images).permute(0, 3, 1, 2).contiguous(), torch.from_numpy(labels)
+    return at_size([pixels for pixels, _ in kept], size), torch.from_numpy(labels)
+
+
+def at_size(images: Sequence[np.ndarray], size: tuple[int, int]) -> Tensor:
+    """A sample has one size, even if a stream of whole images has several."""
+    geometry = Geometry(size)
+    return geometry.stack([np.asarray(geometry(Image.fromarray(each))) for each in images])

@@ -18,8 +18,10 @@ from lttta.data.classes import ClassMapping
 from lttta.data.folders import Folder
 from lttta.data.listing import Layout
 from lttta.data.loader import Batches, Loader
+from lttta.data.masks import MaskFolder
 from lttta.data.plan import Plan, SampleOrder
 from lttta.data.pools import FilePool
+from lttta.data.tags import TagFolder
 from lttta.data.visits import choose_domains, make_visits
 from lttta.errors import InputError, printable, suggest
 
@@ -31,6 +33,7 @@ MOST_SEGMENTS = 1_000_000
 PLANNING = {"repeats": 1, "skip": 0, "sample_order": "stored"} | dict.fromkeys(
     ("benchmark", "domains", "samples_per_domain", "corruptions")
 )
+FOLDERS = {"class": Folder, "tags": TagFolder, "masks": MaskFolder}
 HASHED = ("size", "crop_fraction", "interpolation", "always")
 
 
@@ -48,8 +51,8 @@ class StreamData(LightningDataModule):
         repeats: Passes over the domains.
         samples_per_domain: Images in each domain. By default all.
         skip: Leave out each domain's first images, to tune on others than those reported.
-        batch_size: Images in a batch. By default 200 on CIFAR, and otherwise 64.
-        sample_order: By default shuffled for your labelled images, and otherwise stored.
+        batch_size: Images in a batch. By default 200 on CIFAR, 1 to segment, and otherwise 64.
+        sample_order: By default shuffled for your images with classes or tags, else stored.
         concentration: Of the dirichlet order. The smaller, the longer the runs of one class.
         image_list: ImageNet's images in order, one wnid/name a line. By default RobustBench's.
         clean_root: Class folders with the images of the domain "clean".
@@ -60,6 +63,7 @@ class StreamData(LightningDataModule):
         bit_depth: The bits that your images of over 8 bits really use, such as 12.
         workers: Processes that decode images. By default as suits the machine and the stream.
         class_subset: Predict only among the classes that have images, as ImageNet-R and -A do.
+        ignore_index: The value of unlabelled pixels in masks. By default 255, unless binary.
     """
 
     def __init__(
@@ -85,8 +89,10 @@ class StreamData(LightningDataModule):
         workers: int | None = None,
         bit_depth: int | None = None,
         class_subset: bool = False,
+        ignore_index: int | None = None,
     ) -> None:
         super().__init__()
+        self._usual_batches = batch_size is None
         if batch_size is None:
             batch_size = 200 if benchmark in ("cifar10c", "cifar100c") else 64
         self.benchmark, self.root, self.clean_root = benchmark, root, clean_root
@@ -96,7 +102,7 @@ class StreamData(LightningDataModule):
         self.sample_order, self.concentration = sample_order, concentration
         self.image_list, self.resize, self.workers = image_list, resize, workers
         self.layout, self.class_mapping, self.bit_depth = layout, class_mapping, bit_depth
-        self.class_subset = class_subset
+        self.class_subset, self.ignore_index = class_subset, ignore_index
         self.start = 0
         # Whether the folder is watched for more images, and then what watches it.
         self.follow = False
@@ -112,7 +118,7 @@ class StreamData(LightningDataModule):
         self.plan = Plan(
             labels, self.batch_size, self._sample_order, self.repeats, self.concentration, seed
         )
-        self.stream = Batches(self.plan, self.visits, self.image_size)
+        self.stream = Batches(self.plan, self.visits)
         self.segments = [Segment(v.name, v.severity, len(v.rows)) for v in self.visits]
         self.segments *= self.repeats
         self.batches, self.images = len(self.plan), self.plan.images
@@ -133,7 +139,13 @@ class StreamData(LightningDataModule):
     def _find_images(self, source: Source, labelled: bool) -> None:
         self._check_flags()
         own = self.benchmark is None
-        self._sample_order = self.sample_order or ("shuffled" if own and labelled else "stored")
+        task = source.task
+        shuffles = own and labelled and not task.dense
+        self._sample_order = self.sample_order or ("shuffled" if shuffles else "stored")
+        self.batch_size = 1 if task.dense and self._usual_batches else self.batch_size
+        if task.labels != "class" and (self.benchmark or self.class_subset):
+            flag = "benchmark" if self.benchmark else "class_subset"
+            raise InputError(f"--data.{flag} is for classification, not {task.name}. Leave it out.")
         if own and not labelled and self._sample_order in ("by_class", "dirichlet"):
             raise InputError(
                 f"--data.sample_order {self._sample_order} needs labels. Use stored or shuffled."
@@ -212,7 +224,8 @@ class StreamData(LightningDataModule):
         clean = Path(self.clean_root).expanduser() if self.clean_root else None
         if self.benchmark is None:
             options = self.corruptions or [], self.resize, self.layout, self.class_mapping
-            return Folder(root, clean, source, labelled, *options, self.bit_depth)
+            reading = self.bit_depth, self.ignore_index
+            return FOLDERS[source.task.labels](root, clean, source, labelled, *options, *reading)
         if self.benchmark == "digits":
             return Digits(source)
         if self.benchmark in ("cifar10c", "cifar100c"):

@@ -31,6 +31,7 @@ class Frames:
 
     Attributes:
         stamps: Each frame's time stamp. In a file that has none to trust, its number instead.
+        size: The height and width of the latest frame.
     """
 
     def __init__(self, file: Path) -> None:
@@ -70,7 +71,9 @@ class Frames:
         stamp, frame = self._held
         if stamp != wanted:
             raise Unreadable("the frame is damaged")
-        return frame.to_image().rotate(frame.rotation, expand=True)
+        image = frame.to_image().rotate(frame.rotation, expand=True)
+        self.size = image.height, image.width
+        return image
 
     def _open(self) -> Any:
         import av
@@ -126,6 +129,9 @@ class VideoPool(Pool):
 
     def path(self, row: int) -> str:
         return f"{writable(self.frames.file.name)}[{row}]"
+
+    def own_size(self, row: int) -> tuple[int, int]:
+        return self.frames.size
 
     def time(self, row: int) -> float:
         return float(self.frames.stamps[row] - self.frames.stamps[0]) * self.frames.tick

@@ -15,12 +15,14 @@ def main(argv: list[str]) -> int:
         help="A folder of images like those to be served. The norms keep their statistics, and the "
         "export is checked on them. By default those of the run's last domain.",
     )
-    parser.add_argument("--count", type=int, default=256, help="How many of them to draw (256).")
+    parser.add_argument(
+        "--count", type=int, help="How many of them to draw: 256, or 16 to segment."
+    )
     parser.add_argument(
         "--format", choices=("torch", "onnx"), default="torch", help="onnx adds model.onnx."
     )
     options = parser.parse_args(argv)
-    if options.count < 2:
+    if options.count is not None and options.count < 2:
         raise InputError(f"--count is {options.count}. Give 2 or more.")
     if options.format == "onnx":
         require_extra("onnx", "--format onnx", "onnxscript", "onnxruntime")

@@ -18,6 +18,7 @@ from lttta.methods import building
 from lttta.runs import state
 from lttta.runs.stored import StoredRun
 from lttta.sources import load_source
+from lttta.tasks import task_named
 
 FORMAT = 1
 SOURCE_SETTINGS = (
@@ -29,12 +30,15 @@ SOURCE_SETTINGS = (
     "weights_key",
     "crop",
     "output",
+    "prompt",
 )
 CHECKED_IMAGES = 8
 
 
 @torch.inference_mode(False)
-def export(folder: Path, output: Path, images: str | None, count: int, onnx: bool = False) -> None:
+def export(
+    folder: Path, output: Path, images: str | None, count: int | None, onnx: bool = False
+) -> None:
     with claimed(output):
         if any(path.name != LOCK for path in output.iterdir()):
             raise InputError(f"{output} is not an empty folder. Choose another --output.")
@@ -46,12 +50,17 @@ def export(folder: Path, output: Path, images: str | None, count: int, onnx: boo
 
 
 def _make(
-    run: StoredRun, folder: str | None, count: int, onnx: bool
+    run: StoredRun, folder: str | None, count: int | None, onnx: bool
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     saved, settings = run.require_state(), run.config["model"]
     protocol, size = saved["results"]["protocol"], tuple(saved["image_size"])
     given = {name: settings.get(name) for name in SOURCE_SETTINGS}
-    source = load_source(settings["source"], benchmark=run.config["data"].get("benchmark"), **given)
+    given |= {
+        "task": task_named(settings.get("task")),
+        "benchmark": run.config["data"].get("benchmark"),
+    }
+    source = load_source(settings["source"], **given)
+    source.offer_classes(lambda: saved["class_names"])
     source.class_subset = protocol["data"].get("class_subset")
     layout = {name: tensor.shape for name, tensor in source.model.state_dict().items()}
     method = building.build(
@@ -66,6 +75,7 @@ def _make(
     batches = learner.steps
 
     changed = method.objective is not None or method.statistics is not None
+    count = count or (16 if source.task.dense else 256)
     sample = draw_images(run, source, folder, count) if changed else None
     offered = candidates(learner, sample)
     rows = comparison.compare(learner, offered, sample) if sample else []
@@ -77,6 +87,7 @@ def _make(
     facts = {
         "format": FORMAT,
         "method": protocol["method"],
+        "task": source.task.name,
         "source": protocol["source"],
         "complete": saved["results"]["complete"],
         "batches": batches,
@@ -88,7 +99,7 @@ def _make(
         "adapters": {"folded": chosen.folded, "kept": chosen.kept},
         "fits_source_architecture": chosen.model.plain and shapes == layout,
         "image_size": size,
-        "crop": source.crop,
+        "crop": protocol["data"]["crop"] if source.task.dense else source.crop,
         "crop_fraction": source.crop_fraction,
         "interpolation": source.interpolation,
         "mean": source.mean,

@@ -26,19 +26,22 @@ def compare(learner: Learner, candidates: Sequence[Candidate], sample: Sample) -
     shown = track(batches, "Replaying", console=Console(stderr=True), transient=True)
     run = torch.cat([learner.step(batch) for batch in shown])
     pieces = learner.network.scaled(sample.images).tensor_split(-(-len(run) // PIECE))
-    outputs = {each.name: torch.cat([each.model(piece) for piece in pieces]) for each in candidates}
-    outputs["the run itself"] = run
-    return [_row(name, logits, run, sample.labels) for name, logits in outputs.items()]
+    labels = sample.labels if run.ndim == 2 and sample.labels[0] >= 0 else None
+    rows = [
+        _row(each.name, torch.cat([each.model.decisions(piece) for piece in pieces]), run, labels)
+        for each in candidates
+    ]
+    return [*rows, _row("the run itself", run, run, labels)]
 
 
-def _row(name: str, logits: Tensor, run: Tensor, labels: Tensor) -> Row:
+def _row(name: str, logits: Tensor, run: Tensor, labels: Tensor | None) -> Row:
     predicted = torch.where(logits.isfinite().all(1), logits.argmax(1), -1)
     distance = (logits.softmax(1) - run.softmax(1)).abs().sum(1).nan_to_num(2) / 2
     return {
         "name": name,
         "agreement": 100 * float((predicted == run.argmax(1)).double().mean()),
         "distance": float(distance.mean()),
-        "error": 100 * float((predicted != labels).double().mean()) if labels[0] >= 0 else None,
+        "error": None if labels is None else 100 * float((predicted != labels).double().mean()),
     }
 
 

@@ -28,8 +28,11 @@ class Served(nn.Module):
         self.register_buffer("lean", None)
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.ends.task.served(self.decisions(images))
+
+    def decisions(self, images: Tensor) -> Tensor:
         with KeepBatchDimension() if self.squeezes else nullcontext():
-            logits = self.ends.after(self.model(self.ends.before(images)))
+            logits = self.ends.after(self.model(self.ends.before(images)), images)
         return logits if self.lean is None else logits - self.lean
 
     @property

@@ -38,7 +38,7 @@ def draw_images(run: StoredRun, source: Source, folder: str | None, count: int) 
             f"{error}\nAn export is made and checked on images like those to be served. Give a "
             "folder of them with --images."
         ) from error
-    if list(data.image_size) != list(run.state["image_size"]):
+    if list(data.image_size) != list(run.state["image_size"]) and not source.task.dense:
         raise InputError(
             f"The images in {folder} are {list(data.image_size)}, and the run's were "
             f"{list(run.state['image_size'])}. Give --images of the run's size."
@@ -47,7 +47,7 @@ def draw_images(run: StoredRun, source: Source, folder: str | None, count: int) 
     if not folder and then is not None:
         batches = data.plan.block_of(run.state["position"] - 1)
     rows = sampling.spread_over(data.stream, batches, count)
-    images, labels = sampling.read(rows, data.image_size)
+    images, labels = sampling.read(rows, tuple(run.state["image_size"]))
     if len(images) < 2:
         raise InputError("Fewer than two of the images can be read. Give others with --images.")
     return Sample(images, labels, folder or ", ".join(dict.fromkeys(v.name for v, _ in rows)))

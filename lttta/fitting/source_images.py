@@ -81,7 +81,7 @@ class SourceImages:
         """Images in [0, 1] with their labels, under a progress bar. A batch may be empty."""
         labels = [visit.labels for visit in self._visits]
         plan = Plan(labels, batch_size, "mixed_domains", epochs, seed=self.seed)
-        batches = Batches(plan, self._visits, self.size)
+        batches = Batches(plan, self._visits)
         loader = Loader(batches, 0, self._workers, self.device.type == "cuda")
         total = len(plan) if most is None else min(len(plan), -(-most // batch_size))
         read = 0

@@ -41,7 +41,18 @@ def load(name: str, profiles: Sequence[str] = ()) -> Settings:
     model = inherited["model"]
     for section in ("model", *profiles):
         model = merge(model, own.get(section, {}))
-    return {**inherited, **own, "model": model}
+    return {**inherited, "tasks": [], **own, "model": model}
+
+
+def require_task(name: str, task: str) -> None:
+    """Every preset classifies. Its `tasks` are those that it does besides."""
+    if task != "classification" and task not in load(name)["tasks"]:
+        able = ", ".join(each for each in names() if task in load(each)["tasks"])
+        raise InputError(f"The method {name} has no meaning for {task}. Choose from: {able}.")
+
+
+def depends_on_model(name: str) -> bool:
+    return any(section in load(name) for section in (*_PROFILES, "own_model", WITHOUT_BATCHNORM))
 
 
 def needs_source_data(name: str) -> bool:

@@ -27,8 +27,9 @@ class Entropy(Objective):
         logits = learner.network(images)
         entropies = entropy(logits)
         if self.margin is not None:
+            count = entropies.numel()
             entropies = entropies[entropies < self.margin * math.log(learner.classes)]
-            learner.signals["selected"] = len(entropies) / len(images)
+            learner.signals["selected"] = len(entropies) / count
         return Outcome(logits, [entropies.mean()] if len(entropies) else [])
 
 
@@ -49,6 +50,7 @@ class DiverseEntropy(Objective):
             default 1.3 / √classes, since a confident prediction has 1 / √classes to a uniform mean.
     """
 
+    classifies_only = True
     recent: Tensor
 
     def __init__(self, margin: float = 0.4, similarity: float | None = None) -> None:

@@ -8,7 +8,7 @@ def entropy(logits: Tensor) -> Tensor:
 
 
 def cross_entropy(target: Tensor, logits: Tensor) -> Tensor:
-    """Per image, between two sets of logits."""
+    """Per decision, between two sets of logits."""
     return -(target.softmax(1) * logits.log_softmax(1)).sum(1)
 
 

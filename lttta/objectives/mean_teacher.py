@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lttta.core.network import Network
 from lttta.core.parts import LearnerView, Objective, Outcome
@@ -19,6 +20,8 @@ class MeanTeacher(Objective):
         views: How many views it averages.
         symmetric: Use the symmetric cross-entropy, as the papers do on ImageNet.
         augmentation: What makes a view. By default CoTTA's.
+        gate_each: Hold each tag or pixel against the gate, and not the batch's mean.
+        hard: Learn the teacher's class, and not its probabilities.
     """
 
     teacher_predicts = True
@@ -29,11 +32,13 @@ class MeanTeacher(Objective):
         views: int = 32,
         symmetric: bool = False,
         augmentation: Views | None = None,
+        gate_each: bool = False,
+        hard: bool = False,
     ) -> None:
         super().__init__()
         require("objective.gate", gate, 0, 1)
         require("objective.views", views, 1)
-        self.gate = gate
+        self.gate, self.gate_each, self.hard = gate, gate_each, hard
         self.views = views
         self.loss = symmetric_cross_entropy if symmetric else cross_entropy
         self.augmentation = augmentation or Views()
@@ -51,21 +56,31 @@ class MeanTeacher(Objective):
         # The teacher goes first, so that its passes do not add to the student's peak memory.
         with torch.no_grad():
             unsure = self._unsure(learner, images)
-            target = self._average(learner, teacher, images) if unsure else teacher(images)
-        learner.signals["gate_fired"] = float(unsure)
-        return Outcome(target, [self.loss(target, learner.network(images)).mean()])
+            some = unsure if isinstance(unsure, bool) else bool(unsure.any())
+            target = self._average(learner, teacher, images) if some else teacher(images)
+            if some and isinstance(unsure, Tensor):
+                target = torch.where(unsure, target, teacher(images))
+        learner.signals["gate_fired"] = (
+            float(unsure) if isinstance(unsure, bool) else unsure.float().mean()
+        )
+        logits = learner.network(images)
+        loss = F.cross_entropy(logits, target.argmax(1)) if self.hard else self.loss(target, logits)
+        return Outcome(target, [loss.mean()])
 
-    def _unsure(self, learner: LearnerView, images: Tensor) -> bool:
+    def _unsure(self, learner: LearnerView, images: Tensor) -> bool | Tensor:
         if self.gate in (0, 1):
             return self.gate == 1
-        return bool(learner.anchor(images).softmax(1).amax(1).mean() < self.gate)
+        confidence = learner.anchor(images).softmax(1).amax(1, keepdim=True)
+        return confidence < self.gate if self.gate_each else bool(confidence.mean() < self.gate)
 
     def _average(self, learner: LearnerView, teacher: Network, images: Tensor) -> Tensor:
         # Processes split the views, not the batch, and so exchange no statistics.
-        total = images.new_zeros(len(images), learner.classes)
+        decisions = images.shape[2:] if teacher.ends.task.dense else teacher.logits_shape[1:]
+        total = images.new_zeros(len(images), learner.classes, *decisions)
         fused = images.shape == teacher.compiled_shape
         images = images.contiguous()
         for view in range(self.views)[teacher.processes.share(self.views)]:
-            total += teacher.alone(self.augmentation(images, learner.random("view", view), fused))
+            random = learner.random("view", view)
+            total += self.augmentation.logits(teacher.alone, images, view, random, fused)
         teacher.passes["forwards"] += self.views
         return teacher.processes.sum(total) / self.views

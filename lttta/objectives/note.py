@@ -58,6 +58,8 @@ class BalancedReplay(Objective):
         capacity: How many images the memory holds.
     """
 
+    classifies_only = True
+
     def __init__(self, capacity: int = 64) -> None:
         super().__init__()
         require("objective.capacity", capacity, 2)

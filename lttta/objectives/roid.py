@@ -17,6 +17,7 @@ class Roid(Objective):
         augmentation: What makes the consistency view. By default CoTTA's, without blur or noise.
     """
 
+    classifies_only = True
     recent: Tensor
 
     def __init__(self, correct_prior: bool = True, augmentation: Views | None = None) -> None:

@@ -14,7 +14,7 @@ from lttta.report.finding import Run
 
 Facets = dict[str, str]
 
-MODEL = ("source", "weights", "weights_hash", "preprocessing")
+MODEL = ("source", "weights", "weights_hash", "preprocessing", "task")
 # Where several facets tell the same runs apart, the first of these names them.
 TELLING = (
     *("benchmark", "model", "domains", "severity", "sample_order", "batch_size"),

@@ -11,7 +11,7 @@ from lttta.files import as_text, atomic
 from lttta.report import charts
 from lttta.report.published import published
 from lttta.report.tables import SUMMARY, Cell, Grid, Report, visits
-from lttta.runs.results import SCORES
+from lttta.runs.results import SCORES, TASK_SCORES
 
 FORMAT = 1
 MAX_COLUMNS = 16
@@ -29,6 +29,7 @@ CSV_COLUMNS = (
     *("format", "stream", "protocol", "method", "scope", "domain", "runs"),
     *(name for key in MEASURES for name in (key, f"{key}_sd")),
     *("published_error", "published_source", "run_names", "notes"),
+    *(name for key in TASK_SCORES for name in (key, f"{key}_sd")),
 )
 
 
@@ -82,11 +83,11 @@ def spreadsheet(report: Report) -> str:
             if figure := published(row):
                 mean["published_error"] = figure.error
                 mean["published_source"] = f"{figure.source}, {figure.place}"
-            numbers = {key: row.number(key) for key in MEASURES}
+            numbers = {key: row.number(key) for key in (*MEASURES, *TASK_SCORES)}
             lines.append({**shared, **mean, **_with_spread(numbers)})
-            scores = {metric: row.by(visits, metric) for metric in SCORES}
+            scores = {metric: row.by(visits, metric) for metric in (*SCORES, *TASK_SCORES)}
             for domain in scores["error"]:
-                numbers = {metric: scores[metric][domain] for metric in SCORES}
+                numbers = {metric: scores[metric][domain] for metric in scores}
                 lines.append(
                     {**shared, "scope": "domain", "domain": domain, **_with_spread(numbers)}
                 )

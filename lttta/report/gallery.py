@@ -18,6 +18,7 @@ from lttta.data.images import Unreadable
 from lttta.data.pools import FilePool, Names, Pool
 from lttta.data.survey import survey_scale
 from lttta.data.video import Frames, VideoPool, is_video
+from lttta.data.whole import Whole
 from lttta.errors import InputError
 from lttta.files import as_text
 from lttta.runs.csv_files import Changed
@@ -49,7 +50,9 @@ def pictures(folder: Path) -> list[Picture]:
     count = sum(1 for _ in _rows(folder))
     chosen = set(np.linspace(0, count - 1, min(count, MOST_IMAGES)).round())
     fitting = (facts[key] for key in ("crop_fraction", "interpolation", "resize", "crop"))
-    geometry = Geometry(tuple(facts["image_size"]), *fitting)
+    geometry = (Geometry if facts["crop"] in ("center", "squash", "border") else Whole)(
+        tuple(facts["image_size"]), *fitting
+    )
     video = VideoPool(Frames(root), geometry) if is_video(root) else None
     rows = (row for number, row in enumerate(_rows(folder)) if number in chosen)
     return [Picture(row, _jpeg(*_place(row, settings, geometry, video))) for row in rows]

@@ -11,6 +11,7 @@ from lttta.report.finding import Run
 from lttta.report.groups import Average, Row, Stream, group
 from lttta.report.published import published
 from lttta.runs.answer import answer
+from lttta.runs.results import TASK_SCORES
 
 # A stream with more visits than this gets a column per domain, not per visit.
 MAX_VISITS = 30
@@ -136,6 +137,9 @@ def _by_method(title: str, rows: Sequence[Row], columns: list[tuple[str, list[Ce
 def _section(stream: Stream, number: int, difference: str) -> Section:
     runs = stream.runs
     grids = [_summary(stream.rows), _errors("Error % by domain", stream.rows, domain_columns)]
+    for key, name in TASK_SCORES.items():
+        if runs[0].numbers[key] is not None:
+            grids.append(_errors(f"{name} by domain", stream.rows, domain_columns, key))
     if len(runs[0].visits) > MAX_VISITS:
         if len({visit.severity for visit in runs[0].visits}) > 1:
             grids.append(_errors("Error % by severity", stream.rows, _severity_columns))
@@ -163,11 +167,15 @@ def _summary(rows: Sequence[Row]) -> Grid:
     return _by_method("Summary", rows, columns)
 
 
-def _errors(title: str, rows: Sequence[Row], columns: Callable[[Run], list[str]]) -> Grid:
-    errors = [row.by(columns) for row in rows]
+def _errors(
+    title: str, rows: Sequence[Row], columns: Callable[[Run], list[str]], key: str = "error"
+) -> Grid:
+    errors, rank = [row.by(columns, key) for row in rows], key == "error"
     names = dict.fromkeys(name for error in errors for name in error)
-    figures = [(name, _cells([e.get(name, (None, None)) for e in errors], 1)) for name in names]
-    mean = ("Mean", _cells([row.number("error") for row in rows], 2))
+    figures = [
+        (name, _cells([e.get(name, (None, None)) for e in errors], 1, rank)) for name in names
+    ]
+    mean = ("Mean", _cells([row.number(key) for row in rows], 2, rank))
     return _by_method(title, rows, [*figures, mean])
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lttta.runs.results import Comparison, Pair, Results, Verdict
+from lttta.runs.results import TASK_SCORES, Comparison, Pair, Results, Verdict
 
 
 def answer(results: Results) -> list[str]:
@@ -17,10 +17,18 @@ def answer(results: Results) -> list[str]:
 def _verdict(verdict: Verdict, results: Results) -> list[str]:
     low, high = verdict.interval
     word = "adapting helps" if low > 0 else "adapting does harm" if high < 0 else "no clear gain"
+    assert results.comparison is not None
+    error = "error" if (unit := results.comparison.unit) == "predictions" else f"error on {unit}"
     lines = [
-        f"Verdict: {word}. The error is {verdict.error:.1f}%, against {verdict.frozen_error:.1f}% "
-        f"frozen: {_difference(verdict.gain)} (95% interval of the gain: {low:.1f} to {high:.1f})."
+        f"Verdict: {word}. The {error} is {verdict.error:.1f}%, against "
+        f"{verdict.frozen_error:.1f}% frozen: {_difference(verdict.gain)} (95% interval of the "
+        f"gain: {low:.1f} to {high:.1f})."
     ]
+    means = dict(results.mean)
+    for key, name in TASK_SCORES.items():
+        if (own := means[key]) is not None and (frozen := means.get(f"frozen_{key}")) is not None:
+            words = _difference(own - frozen)
+            lines += [f"The {name} is {own:.1f}, against {frozen:.1f} frozen: {words}."]
     domains = [
         Pair(name=each.name, samples=each.samples, error=each.error, frozen_error=each.frozen_error)
         for each in results.domains
@@ -47,6 +55,9 @@ def _changes(compared: Comparison) -> list[str]:
         f"Changed: {compared.changed:,.0f} of {compared.images:,} predictions differ from the "
         f"frozen model's ({compared.changed / max(compared.images, 1):.1%})."
     ]
+    if compared.unit != "predictions":
+        share = compared.changed / max(compared.images, 1)
+        lines = [f"Changed: {share:.1%} of the {compared.unit} differ from the frozen model's."]
     if not compared.first_and_last or not compared.stretches:
         return lines
     (first, first_path), (last, last_path) = compared.first_and_last
@@ -59,7 +70,7 @@ def _changes(compared: Comparison) -> list[str]:
     return [
         *lines,
         f"Where: from image {first:,} ({first_path}) to image {last:,} ({last_path}). Most densely "
-        f"in images {images[start] + 1:,.0f} to {images[start + width]:,.0f}, of which "
+        f"in images {images[start] + 1:,.0f} to {images[start + width]:,.0f}, where "
         f"{(changed[start + width] - changed[start]) / max(count, 1):.0%} differ.",
         "Without labels, nothing shows whether the changes are for the better. Look at them with "
         "`lttta report RUN --gallery --output DIR`.",

@@ -26,7 +26,11 @@ def collect_results(
     comparison: dict[str, Any] | None,
 ) -> dict[str, Any]:
     domains = [metrics.domains[index] for index in sorted(metrics.domains)] if metrics else []
-    scores = (*SCORES, "frozen_error") if metrics and metrics.baseline else SCORES
+    scores: tuple[str, ...] = (*SCORES, "frozen_error") if metrics and metrics.baseline else SCORES
+    # The task's own, which are known once a domain has ended.
+    scores += tuple(
+        k for k, v in (domains or [{}])[0].items() if isinstance(v, float) and k not in scores
+    )
     device = learner.network.device
     return _finite(
         {

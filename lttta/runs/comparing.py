@@ -19,6 +19,7 @@ def compare(baseline: Baseline, changes: Changes, labelled: bool) -> dict[str, A
     stretches = changes.stretches[changes.stretches[:, 0] > 0]
     seconds = (baseline.totals[:, 0] / baseline.totals[:, 1]).tolist()
     return {
+        "unit": changes.pieces.task.unit,
         "images": changes.seen,
         "changed": float(stretches[:, 1].sum()),
         "first_and_last": changes.ends,
@@ -36,7 +37,7 @@ def verdict(paired: PairedErrors, data: StreamData, names: Sequence[str]) -> dic
     segments = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     counts = np.bincount(segments, seen)
     weights = seen / counts.clip(1)[segments] / np.count_nonzero(counts)
-    own, frozen = 100 * np.nan_to_num(errors).T * weights
+    own, frozen = np.nan_to_num(errors).T * weights
     gains = frozen - own
 
     steps = map(data.plan.__getitem__, range(len(data.plan)))
@@ -48,10 +49,10 @@ def verdict(paired: PairedErrors, data: StreamData, names: Sequence[str]) -> dic
     labels = np.concatenate(data.plan.labels)
     strata = segments[: len(labels)] * (labels.max() + 2) + labels
     as_stored = margin(*(each[weights > 0] for each in (gains, weights, strata)))
-    gain, widest = float(gains.sum()), max(in_the_stream, as_stored)
+    gain, widest = 100 * float(gains.sum()), 100 * max(in_the_stream, as_stored)
     return {
-        "error": float(own.sum()),
-        "frozen_error": float(frozen.sum()),
+        "error": 100 * float(own.sum()),
+        "frozen_error": 100 * float(frozen.sum()),
         "gain": gain,
         "interval": [max(gain - widest, -100), min(gain + widest, 100)],
         "worst_class": _worst_class(paired.classes, names),
@@ -64,7 +65,7 @@ def _worst_class(classes: torch.Tensor, names: Sequence[str]) -> dict[str, Any]:
     large = counts >= min(FEWEST_IMAGES, float(counts.max()))
     worst = int(torch.where(large, own - frozen, -torch.inf).argmax())
     return {
-        "name": names[worst] if names else str(worst),
+        "name": names[worst],
         "samples": int(counts[worst]),
         "error": float(own[worst]),
         "frozen_error": float(frozen[worst]),

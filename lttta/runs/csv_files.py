@@ -3,34 +3,59 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from lttta.callbacks.baseline import Baseline
+from lttta.callbacks.pieces import Pieces, chosen
+from lttta.core.task import per_image
 from lttta.data import StreamData
 from lttta.data.batch import Batch
+from lttta.data.listing import SUFFIXES
 from lttta.runs.growing_table import GrowingTable
 from lttta.runs.layout import CHANGES, PREDICTIONS, SKIPPED
+from lttta.tasks.classification import Files
 
 
 class Predictions(GrowingTable):
-    def __init__(self, folder: Path, data: StreamData, names: Sequence[str], top_k: int) -> None:
+    def __init__(
+        self, folder: Path, data: StreamData, pieces: Pieces, names: Sequence[str], top_k: int
+    ) -> None:
         super().__init__(folder / PREDICTIONS, data)
-        self.names, self.top_k = names, top_k
-        ranks = ["", *(f"_{rank}" for rank in range(2, top_k + 1))]
-        ranked = (f"{name}{rank}" for rank in ranks for name in ("label", "confidence"))
-        timed = data.visits[0].pool.time(0) is not None
-        self.columns = ("path", *ranked, *(("frame", "time") if timed else ()))
+        self.pieces, self.names, self.top_k = pieces, names, top_k
+        timed = ("frame", "time") if data.visits[0].pool.time(0) is not None else ()
+        self.columns = ("path", *pieces.task.columns(names, top_k), *timed)
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        # Stable, so that the first of equal classes wins, as in the scores.
-        ranked = outputs.cpu().softmax(1).sort(dim=1, descending=True, stable=True)
-        confidences, labels = (each[:, : self.top_k].tolist() for each in ranked)
-        for row, path in enumerate(batch.paths):
-            cells = [path]
-            for label, confidence in zip(labels[row], confidences[row], strict=True):
-                cells += [_name(label, self.names), f"{confidence:.6f}"]
-            if batch.frames:
-                cells += [str(batch.frames[row][0]), f"{batch.frames[row][1]:.3f}"]
-            yield cells
+        task = self.pieces.task
+        stems = [self._stem(batch, row) for row in range(len(outputs) * task.dense)]
+        for piece in self.pieces.latest:
+            cells = task.cells(piece, self.names, self.top_k, Files(self.path.parent, stems))
+            for row, own in zip(piece.rows, cells, strict=True):
+                frame = (
+                    (str(batch.frames[row][0]), f"{batch.frames[row][1]:.3f}")
+                    if batch.frames
+                    else ()
+                )
+                yield batch.paths[row], *own, *frame
+
+    def _stem(self, batch: Batch, row: int) -> str:
+        """A name for the image's own files: no other image's, and within the run's folder."""
+        path, root, segments = Path(batch.paths[row]), Path(self.data.root), self.data.segments
+        if batch.frames:
+            stem = f"{root.stem}_{batch.frames[row][0]:06}"
+        else:
+            file = (root.parent if root.is_file() else root) / path
+            others = {
+                file.with_suffix(each) for suffix in SUFFIXES for each in (suffix, suffix.upper())
+            }
+            alone = not any(each.exists() and not each.samefile(file) for each in others - {file})
+            parts = (path.with_suffix("") if alone else path).parts
+            stem = "/".join("_" if part in ("..", "/") else part for part in parts)
+        segment = batch.segments[row]
+        return (
+            f"{segment + 1}_{quote(segments[segment].name, '')}/{stem}"
+            if len(segments) > 1
+            else stem
+        )
 
 
 class Changed(GrowingTable):
@@ -39,20 +64,19 @@ class Changed(GrowingTable):
     columns = ("path", "label", "frozen_label", "true_label", "domain", "severity")
 
     def __init__(
-        self, folder: Path, data: StreamData, names: Sequence[str], baseline: Baseline
+        self, folder: Path, data: StreamData, pieces: Pieces, names: Sequence[str]
     ) -> None:
         super().__init__(folder / CHANGES, data)
-        self.names, self.baseline = names, baseline
+        self.pieces, self.names = pieces, names
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        if self.baseline.logits is None:
-            return
-        own, frozen = outputs.argmax(1).tolist(), self.baseline.logits.argmax(1).tolist()
-        for row, labels in enumerate(zip(own, frozen, batch.labels.tolist(), strict=True)):
-            if labels[0] != labels[1]:
-                segment = self.data.segments[batch.segments[row]]
-                names = (_name(label, self.names) if label >= 0 else "" for label in labels)
-                yield batch.paths[row], *names, segment.name, str(segment.severity or "")
+        for rows, labels, logits, frozen in self.pieces.latest:
+            assert frozen is not None
+            own, other = chosen(logits), chosen(frozen)
+            for at in per_image(own != other).nonzero()[:, 0].tolist():
+                segment = self.data.segments[batch.segments[rows[at]]]
+                words = self.pieces.task.change(own[at], other[at], labels[at], self.names)
+                yield batch.paths[rows[at]], *words, segment.name, str(segment.severity or "")
 
 
 class Skipped(GrowingTable):
@@ -63,7 +87,3 @@ class Skipped(GrowingTable):
 
     def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
         return batch.skipped
-
-
-def _name(label: int, names: Sequence[str]) -> str:
-    return names[label] if names else str(label)

@@ -9,7 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 
 from lttta.callbacks.metrics import DomainMetrics
 from lttta.data.batch import Batch
-from lttta.runs.results import SCORES
+from lttta.runs.results import SCORES, TASK_SCORES
 
 
 class Curves(Callback):
@@ -43,7 +43,7 @@ class Curves(Callback):
             values["batch/running_error"] = 100 * metrics.errors / metrics.seen
         for segment in batch.finished:
             if metrics is not None and (domain := metrics.domains.get(segment)):
-                for score in SCORES:
+                for score in (*SCORES, *(key for key in TASK_SCORES if key in domain)):
                     values[f"domain/{score}"] = domain[score]
                     values[f"domain_{score}/{domain['name']}"] = domain[score]
         # Counts within the words change with every batch, and are no news.

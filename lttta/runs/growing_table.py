@@ -60,8 +60,9 @@ class GrowingTable(Callback):
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
     ) -> None:
-        rows = [[as_text(cell) for cell in row] for row in self.rows(outputs, batch)]
-        if not rows or not trainer.is_global_zero:
+        if not trainer.is_global_zero:
+            return
+        if not (rows := [[as_text(cell) for cell in row] for row in self.rows(outputs, batch)]):
             return
         if _size(self.path) != self.size:
             self._mend()

@@ -14,7 +14,7 @@ def margin(shares: np.ndarray, weights: np.ndarray, strata: np.ndarray) -> float
     reaches is unknown, so blocks of 1, 2, 4... images are tried, and the widest interval is taken.
 
     Args:
-        shares: Each image's value times its weight.
+        shares: Each image's value, from -1 to 1, times its weight.
         weights: They add up to 1.
         strata: Groups whose sizes are given. Differences between their means are no chance.
     """

@@ -29,6 +29,7 @@ def describe(
     return {
         "command": "test" if module.labelled else "predict",
         "method": config["method"],
+        "task": module.task.name,
         "settings": settings,
         "published_settings": preset is not None and settings == building.spelled_out(preset),
         "source": _without_folder(source.name),

@@ -17,6 +17,7 @@ from lttta.runs import results, state
 from lttta.runs.collecting import collect_results
 from lttta.runs.curves import Curves
 from lttta.runs.layout import CONFIG
+from lttta.runs.overlays import Overlays
 from lttta.runs.progress import Progress
 from lttta.runs.recorders import Recorders
 from lttta.runs.stopping import StopRequest
@@ -53,6 +54,11 @@ class RunRecord(Callback):
         )
         self.curves = Curves(folder, self.recorders.metrics, self.position)
         self.progress = Progress(data, self.recorders.metrics)
+        if config["log_images"] and not module.task.dense:
+            raise InputError(
+                "--log_images shows masks. Use `lttta report --gallery` for this task."
+            )
+        self.overlays = [Overlays(self.curves)] if config["log_images"] else []
         self.arrivals = data.watch(folder) if data.follow else None
         if not config["trainer"].get("enable_progress_bar", True):
             self.progress.disable()
@@ -62,7 +68,7 @@ class RunRecord(Callback):
 
     @property
     def callbacks(self) -> list[Callback]:
-        return [*self.recorders.callbacks, self.curves, self.progress, self]
+        return [*self.recorders.callbacks, *self.overlays, self.curves, self.progress, self]
 
     def _restore(self, learner: Learner) -> None:
         if self.saved is not None:

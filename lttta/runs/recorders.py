@@ -8,6 +8,7 @@ from lightning.pytorch import Callback
 from lttta.callbacks.baseline import Baseline
 from lttta.callbacks.comparison import Changes, PairedErrors
 from lttta.callbacks.metrics import DomainMetrics
+from lttta.callbacks.pieces import Pieces
 from lttta.data import StreamData
 from lttta.errors import InputError
 from lttta.module import Adaptation
@@ -28,26 +29,33 @@ class Recorders:
         config: dict[str, Any],
         saved: list[dict[str, Any]] | None,
     ) -> None:
-        self.data, names = data, list(module.source.class_names or ())
-        self.names = names or data.catalog.label_names
+        classes, task = module.source.count_classes(data.image_size), module.task
+        named = module.source.class_names or data.catalog.label_names
+        self.data, self.names = data, list(named or map(str, range(classes)))
         self.baseline = Baseline(peak_memory_mb) if config["baseline"] else None
-        self.metrics = DomainMetrics(data.segments, self.baseline) if module.labelled else None
-        top_k, classes = config.get("top_k", 1), module.source.count_classes(data.image_size)
+        self.pieces = pieces = Pieces(task, self.baseline)
+        top_k = config.get("top_k", 1)
+        if top_k != 1 and task.labels != "class":
+            raise InputError(f"--top_k is for classification, not {task.name}. Leave it out.")
         if not 1 <= top_k <= classes:
             raise InputError(f"--top_k is {top_k}. Give 1 to {classes}, the model's classes.")
-        self.predictions = None if module.labelled else Predictions(folder, data, names, top_k)
+        self.metrics = self.predictions = None
+        if module.labelled:
+            self.metrics = DomainMetrics(data.segments, pieces, self.names)
+        else:
+            self.predictions = Predictions(folder, data, pieces, self.names, top_k)
         self.skipped = Skipped(folder, data)
         self.stateful: list[Any] = [self.metrics or self.predictions, self.skipped]
         self.changes = self.paired = None
         # A run that an earlier release began has no comparison to go on with.
         if self.baseline is not None and (saved is None or len(saved) > len(self.stateful)):
-            self.changes = Changes(self.baseline)
+            self.changes = Changes(pieces)
             self.stateful += [self.baseline, self.changes]
             if module.labelled:
-                self.paired = PairedErrors(self.baseline, data.segments)
+                self.paired = PairedErrors(pieces, data.segments, classes)
                 self.stateful += [self.paired]
             if data.benchmark is None:
-                self.stateful += [Changed(folder, data, self.names, self.baseline)]
+                self.stateful += [Changed(folder, data, pieces, self.names)]
         for callback, state in zip(self.stateful, saved or (), strict=False):
             callback.load_state_dict(state)
         self.tables = [each for each in self.stateful if isinstance(each, GrowingTable)]
@@ -55,7 +63,7 @@ class Recorders:
     @property
     def callbacks(self) -> list[Callback]:
         rest = [each for each in self.stateful if each is not self.baseline]
-        return [self.baseline, *rest] if self.baseline else rest
+        return [self.baseline, self.pieces, *rest] if self.baseline else [self.pieces, *rest]
 
     def states(self) -> list[dict[str, Any]]:
         return [callback.state_dict() for callback in self.stateful]

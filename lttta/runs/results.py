@@ -12,6 +12,8 @@ from lttta.runs.layout import RESULTS
 
 FORMAT = 1
 SCORES = ("error", "nll", "brier", "ece")
+# Those of the other tasks, in %. Higher is better.
+TASK_SCORES = {"miou": "mIoU", "map": "mAP", "f1": "F1"}
 
 
 def _finite(value: float | None) -> float | None:
@@ -29,6 +31,11 @@ class Scores(BaseModel):
     nll: Number = None
     brier: Number = None
     ece: Number = None
+    miou: Number = None
+    frozen_miou: Number = None
+    map: Number = None
+    frozen_map: Number = None
+    f1: Number = None
 
 
 class Visit(Scores):
@@ -60,6 +67,7 @@ class Verdict(BaseModel):
 class Comparison(BaseModel):
     """With the frozen model. docs/running.md describes the keys."""
 
+    unit: Text = "predictions"
     images: Count
     changed: float
     first_and_last: tuple[tuple[Count, Text], tuple[Count, Text]] | tuple[()]

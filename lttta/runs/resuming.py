@@ -22,6 +22,7 @@ from lttta.sources.class_files import from_lines
 # What must not change, and its name for people.
 FIXED = {
     "command": "command",
+    "task": "task",
     "weights_hash": "model",
     "preprocessing": "preprocessing",
     "settings": "settings",

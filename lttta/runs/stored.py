@@ -7,6 +7,7 @@ from typing import Any
 from lttta.errors import InputError
 from lttta.runs import config, results, state
 from lttta.runs.layout import CONFIG, FILES, STATE
+from lttta.tasks.segmentation import MASKS
 
 
 class StoredRun:
@@ -47,7 +48,7 @@ class StoredRun:
 
 
 def require_unused(folder: Path) -> None:
-    if any((folder / name).exists() for name in FILES):
+    if any((folder / name).exists() for name in (*FILES, MASKS)):
         raise InputError(
             f"{folder} already holds a run, or files that one would overwrite. Choose another "
             "--output, or carry a stopped run on with --resume."

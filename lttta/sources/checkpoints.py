@@ -5,7 +5,7 @@ import re
 import tarfile
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -129,13 +129,17 @@ class Checkpoint:
 
 
 def _states(saved: Any, key: str = "", depth: int = 0) -> Iterator[tuple[str, State]]:
-    if isinstance(saved, list) and AVERAGED.search(key):
+    if isinstance(saved, list | tuple) and (AVERAGED.search(key) or not depth and _has_dict(saved)):
         saved = dict(enumerate(saved))
     if isinstance(saved, Mapping) and depth < DEEPEST:
         if state := {str(k): value for k, value in saved.items() if isinstance(value, Tensor)}:
             yield key, state
         for name, value in saved.items():
             yield from _states(value, f"{key}.{name}".lstrip("."), depth + 1)
+
+
+def _has_dict(saved: Sequence[Any]) -> bool:
+    return any(isinstance(each, Mapping) for each in saved)
 
 
 def _faults(state: State, own: State, optional: re.Pattern[str]) -> str:

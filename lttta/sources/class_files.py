@@ -38,10 +38,9 @@ def read_classes(path: Path) -> tuple[list[str], list[str] | None]:
         entries = _from_table(lines) or _from_lines(lines)
     else:
         entries = _from_structure(structure)
-    if len(entries) < 2 or not all(name.strip() for _, name in entries):
+    if not entries or not all(name.strip() for _, name in entries):
         raise InputError(
-            f"{path} names fewer than two classes, or leaves one without a name. Write one name a "
-            "line."
+            f"{path} names no classes, or leaves one without a name. Write one name a line."
         )
     if entries[0][0] is not None and not _counts(entries):
         raise InputError(f"The numbers in {path} skip or repeat. Number each class once, from 0.")
@@ -127,6 +126,8 @@ def _from_table(lines: Sequence[str]) -> Entries:
 
 def _from_lines(lines: Sequence[str]) -> Entries:
     lines = [text for line in lines if (text := _unquoted(line.strip().rstrip(",;\t ")))]
+    if lines and re.fullmatch(r"(class|label|category)?names?|classes|labels", heading(lines[0])):
+        lines = lines[1:]
     if len(lines) == 1:
         lines = [cell.strip() for cell in next(csv.reader(lines, skipinitialspace=True))]
     for pattern in NUMBERED:

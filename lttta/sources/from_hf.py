@@ -23,9 +23,12 @@ def load(name: str, request: Request) -> Source:
     require_extra("hf", "An hf: model", "transformers")
     import transformers
 
-    auto = transformers.AutoModelForImageClassification
+    kind = "SemanticSegmentation" if request.dense else "ImageClassification"
+    auto = getattr(transformers, f"AutoModelFor{kind}")
     name = str(Path(name).expanduser().absolute()) if Path(name).expanduser().is_dir() else name
-    with _quietly(f"Cannot load hf:{name}", "Give the name or the folder of an image classifier"):
+    with _quietly(
+        f"Cannot load hf:{name}", f"Give a name or a folder that AutoModelFor{kind} loads"
+    ):
         if request.weights is None:
             options = {"output_loading_info": True, "trust_remote_code": False}
             model, loaded = auto.from_pretrained(name, weights_only=True, **options)
@@ -34,7 +37,7 @@ def load(name: str, request: Request) -> Source:
             model, loaded = auto.from_config(config, trust_remote_code=False), {}
     if missing := sorted(k for k in loaded.get("missing_keys", ()) if "num_batches" not in k):
         raise InputError(
-            f"hf:{name} has no weights for {missing[0]}, so it is no trained classifier. Choose a "
+            f"hf:{name} has no weights for {missing[0]}, so its head is not trained. Choose a "
             "model that was fine-tuned, or give your own with --model.weights FILE."
         )
     labels = [model.config.id2label[index] for index in sorted(model.config.id2label)]
@@ -43,8 +46,10 @@ def load(name: str, request: Request) -> Source:
         named = request.weights.resize_head(model.float()) == len(labels) and named
         request.weights.load_into(model)
     imagenet = named and len(labels) == 1000 and labels[0].startswith("tench")
+    source = described(model.float(), f"hf:{name}")
     return replace(
-        described(model.float(), f"hf:{name}"),
+        source,
+        input_size=min(source.size) if request.dense and source.size else source.input_size,
         class_names=labels if named else None,
         wnids=imagenet_classes()[1] if imagenet else None,
     )

@@ -18,6 +18,7 @@ from torchvision.models import ResNet50_Weights, resnet50
 
 from lttta.core.source import Source
 from lttta.data.imagenet import imagenet_classes
+from lttta.data.orders import CIFAR10_CLASSES
 from lttta.errors import InputError, require_extra, suggest
 from lttta.sources.checkpoints import Checkpoint
 from lttta.sources.request import Request
@@ -28,7 +29,6 @@ DATASETS = {
     "imagenetc": "imagenet",
     "imagenet3dcc": "imagenet",
 }
-CIFAR10_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck"
 NORMALIZATION = re.compile(r"mu|sigma|mean|std|normalize\.(mean|std)")
 # The published checkpoints often lack the constants above, and some carry leftovers of training.
 OPTIONAL = re.compile(rf"{NORMALIZATION.pattern}|.*\.scores|model_preact_hl1\..*")
@@ -73,7 +73,7 @@ def load(name: str, request: Request) -> Source:
 
     source = Source(model, given, input_size=32)
     if dataset == "cifar10":
-        source.class_names = CIFAR10_CLASSES.split()
+        source.class_names = list(CIFAR10_CLASSES)
     if dataset == "imagenet":
         source.input_size, source.crop_fraction = 224, 0.875
         source.interpolation = "bicubic" if "Bicubic" in entry["preprocessing"] else "bilinear"

@@ -1,6 +1,7 @@
 """`torchvision:NAME`: a torchvision model, with the preprocessing and classes of its weights."""
 
 import os
+import re
 from typing import Any
 from unittest import mock
 
@@ -18,11 +19,15 @@ from lttta.sources.request import Request
 
 def load(name: str, request: Request) -> Source:
     architecture, _, tag = name.partition(".")
-    if architecture not in (choices := models.list_models(models)):
+    if architecture not in (
+        choices := models.list_models(models.segmentation if request.dense else models)
+    ):
         raise InputError(f"torchvision has no model {name!r}. {suggest(architecture, choices)}")
     tags = models.get_model_weights(architecture).__members__
     if (weights := tags.get(tag or "DEFAULT")) is None:
         raise InputError(f"torchvision has no weights {name!r}. {suggest(tag, tags)}")
+    if request.dense:
+        return _segmenter(architecture, weights, request.weights)
     if request.weights is None:
         model, own_classes = _pretrained(architecture, weights), True
     else:
@@ -39,6 +44,23 @@ def load(name: str, request: Request) -> Source:
         interpolation=steps.interpolation.value,
         class_names=names,
         wnids=wnids,
+    )
+
+
+def _segmenter(architecture: str, weights: Any, file: Checkpoint | None) -> Source:
+    names, steps = weights.meta["categories"], weights.transforms()
+    if file is None:
+        model = _pretrained(architecture, weights)
+        model.register_module("aux_classifier", None)  # It serves only in training.
+    else:
+        heads = ("classifier.4", "classifier.low_classifier")
+        classes = next(filter(None, map(file.count_classes, heads)), len(names))
+        model = models.get_model(architecture, weights_backbone=None, num_classes=classes)
+        file.load_into(model, re.compile(r"aux_classifier\..*"))
+        names = None
+    name = f"torchvision:{architecture}.{weights.name}"
+    return Source(
+        model, name, tuple(steps.mean), tuple(steps.std), steps.resize_size[0], class_names=names
     )
 
 

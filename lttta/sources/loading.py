@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from lttta.core.source import Source
+from lttta.core.task import Task
 from lttta.errors import InputError, option, suggest
 from lttta.sources.checkpoints import Checkpoint, require_finite
 from lttta.sources.class_files import read_classes
@@ -29,8 +30,10 @@ def load_source(
     weights_key: str | None = None,
     crop: str | None = None,
     output: str | None = None,
+    prompt: str | None = None,
+    task: Task | None = None,
 ) -> Source:
-    """Load a classifier, on the CPU and in eval mode.
+    """Load a model, on the CPU and in eval mode.
 
     Args:
         name: `KIND:NAME`, `FILE.py:factory` or `digits`.
@@ -43,9 +46,14 @@ def load_source(
         weights_key: Which set of weights to take, where the file holds several.
         crop: Replaces the way in which images are fitted to that size.
         output: Which of several outputs holds the logits.
+        prompt: For CLIP, the text of a class, with {} for its name.
+        task: What the logits mean. By default one class an image.
     """
     mean, std = checked_normalization(mean, std)
-    input_size = checked_size(input_size)
+    task = task or Task()
+    input_size = checked_size(input_size, task)
+    if task.dense and crop is not None:
+        raise InputError("Images to segment keep their aspect. Leave out --model.crop.")
     names, wnids = (None, None) if classes is None else read_classes(Path(classes).expanduser())
     if weights_key is not None and weights is None:
         raise InputError("--model.weights_key picks from a file. Give it with --model.weights.")
@@ -54,7 +62,9 @@ def load_source(
     # Seeded, so that whatever a constructor draws is the same in every process and on resuming.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
         torch.default_generator.manual_seed(0)
-        source = _build(name, Request(file, benchmark, input_size))
+        source = _build(name, Request(file, benchmark, input_size, task.dense, prompt))
+    if prompt is not None and source.learn_classes is None:
+        raise InputError("--model.prompt is for clip: models. Leave it out.")
     require_finite(source.model.state_dict(), name)
     source.model.eval()
     source.weights_note = file.note if file else None
@@ -71,7 +81,10 @@ def load_source(
         source = replace(
             source, crop=crop, crop_fraction=1.0 if crop == "squash" else source.crop_fraction
         )
-    return replace(source, input_size=input_size or source.input_size, output=output)
+    source = replace(source, input_size=input_size or source.input_size, output=output, task=task)
+    if names is not None:
+        source.offer_classes(lambda: names)
+    return source
 
 
 def describe_model(model: nn.Module) -> Source:
@@ -85,8 +98,8 @@ def describe_model(model: nn.Module) -> Source:
     return Source(model, name)
 
 
-def checked_size(size: int | Sequence[int] | None) -> int | list[int] | None:
-    """A square's is one number."""
+def checked_size(size: int | Sequence[int] | None, task: Task) -> int | list[int] | None:
+    """A square's is one number. To segment, one number is the shorter side."""
     if size is None:
         return None
     sides = [size] if isinstance(size, int) else list(size)
@@ -95,7 +108,7 @@ def checked_size(size: int | Sequence[int] | None) -> int | list[int] | None:
             f"{option('model.input_size')} takes a side, or a height and a width, of 1 or more "
             f"pixels, not {size}."
         )
-    return sides[0] if sides[0] == sides[-1] else sides
+    return sides[0] if len(sides) == 1 or sides[0] == sides[1] and not task.dense else sides
 
 
 def checked_normalization(

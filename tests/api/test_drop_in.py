@@ -19,7 +19,7 @@ from tests.auto.streams import error, stream_of
 from tests.conftest import MODELS
 from tests.layouts import pixels
 from tests.methods.test_conformance import overrides
-from tests.models import digits, tiny
+from tests.models import Then, digits, tiny
 from tests.pretend_gpu import DEVICE, PretendGPU
 
 MEAN, STD = [0.4, 0.5, 0.6], [0.2, 0.3, 0.25]
@@ -41,6 +41,7 @@ def adapt(method="tent", **options):
         (ARRAYS, {"normalized": True}),
         (ARRAYS / 255, {}),
         (list(ARRAYS), {}),
+        (list(TENSOR), {}),
         (ARRAYS[..., ::-1], {"bgr": True}),
         (OPAQUE[..., [2, 1, 0, 3]], {"bgr": True}),
         (TENSOR.flip(1), {"bgr": True}),
@@ -105,6 +106,26 @@ def test_it_is_a_module_that_goes_on_adapting_in_eval_mode():
         assert error(pipeline.eval().float(), *stream) < error(digits(), *stream) - 15
     with pytest.raises(AttributeError, match="Use your own model's"):
         pipeline[0].fc  # noqa: B018
+
+
+def test_a_parents_state_holds_what_has_adapted():
+    first, second = (nn.Sequential(adapt()) for _ in range(2))
+    first(TENSOR)
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first(TENSOR), second(TENSOR)) and not torch.equal(
+        first(TENSOR), adapt()(TENSOR)
+    )
+
+
+@pytest.mark.parametrize("finish", [nn.LogSoftmax(1), lambda logits: logits[..., None, None]])
+def test_log_probabilities_and_spare_dimensions_stay(finish):
+    model, (images, labels) = Then(digits(), finish), stream_of("blur", count=96)
+    output = lttta.adapt(model)(x=images)
+    assert output.shape == model(images).shape
+    assert (
+        error(lambda same: same.flatten(1), output, labels) < error(digits(), images, labels) - 15
+    )
+    assert output.ndim == 4 or torch.allclose(output.exp().sum(1), torch.ones(()))
 
 
 def example(name):

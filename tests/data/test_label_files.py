@@ -2,7 +2,7 @@
 
 import pytest
 
-from lttta.data.manifest import read_manifest
+from lttta.data.manifest import Manifest
 from lttta.errors import InputError
 from tests.layouts import write_image
 
@@ -19,7 +19,7 @@ def read(tmp_path, header, row, folder="", name="labels.csv", also=()):
     ]
     (file := tmp_path / name).parent.mkdir(exist_ok=True)
     file.write_text("\n".join([header, *rows]).lstrip())
-    entries = read_manifest(file, labelled=True)
+    entries = Manifest(file).entries(labelled=True)
     return [
         (str((file.parent / path).resolve().relative_to(tmp_path)), label)
         for path, label, _ in entries
@@ -84,3 +84,9 @@ def test_an_id_that_fits_two_files_is_refused(tmp_path):
     write_image(tmp_path / "7.jpg")
     with pytest.raises(InputError, match="could be 7.jpg or 7.png"):
         read(tmp_path, "id,label", "{stem},{label}")
+
+
+def test_an_id_may_have_lost_its_leading_zeros(tmp_path):
+    write_image(tmp_path / "00021.png")
+    (tmp_path / "labels.csv").write_text("id,label\n21,cat\n")
+    assert [each.path for each in Manifest(tmp_path / "labels.csv").entries(True)] == ["00021.png"]

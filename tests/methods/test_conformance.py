@@ -1,4 +1,7 @@
-"""The promises that every preset keeps. A new file in configs/methods is covered at once."""
+"""The promises that every preset keeps, in every task that it has.
+
+A new file in configs/methods is covered at once.
+"""
 
 import copy
 import multiprocessing
@@ -11,6 +14,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils._pytree import tree_leaves
 
@@ -21,15 +25,37 @@ from lttta.core.network import Network
 from lttta.methods import presets
 from lttta.runs import state
 from tests.auto.streams import EAGER
-from tests.conftest import built, read_results
-from tests.models import squeezing, squeezing_inside, tiny
+from tests.conftest import MODELS, built, read_results
+from tests.models import segmenter, squeezing, squeezing_inside, tiny
 
-pytestmark = pytest.mark.parametrize("method", presets.names())
+MODELS_BY_TASK = {"classification": tiny, "multilabel": tiny, "segmentation": segmenter}
+
+
+class Preset(str):
+    """A preset's name, which knows the task that it is tried in."""
+
+    task = "classification"
+
+    def doing(self, task):
+        self.task = task
+        return self
+
+
+PRESETS = [
+    Preset(name).doing(task)
+    for name in presets.names()
+    for task in ("classification", *presets.load(name)["tasks"])
+]
+pytestmark = pytest.mark.parametrize("method", PRESETS, ids=lambda each: f"{each}-{each.task}")
+
+
+def task_of(method):
+    return getattr(method, "task", Preset.task)
 
 
 def overrides(method):
     """Settings under which every part acts within a few tiny batches."""
-    model, changes = presets.load(method)["model"], {}
+    model, changes = presets.load(method, [task_of(method)])["model"], {}
     objective = model.get("objective", {}).get("class_path")
     if objective == "MeanTeacher":
         changes = {"objective.views": 4, "objective.gate": 0.99, "teacher.decay": 0.9}
@@ -37,6 +63,8 @@ def overrides(method):
         changes = {"objective.capacity": 6}
     elif objective == "lttta.auto.EvidenceGate":
         changes = EAGER
+    elif objective == "lttta.auto.MismatchGate":
+        changes = {"objective.fewest_images": 1, "objective.least_repair": -9}
     if model.get("reset", {}).get("class_path") == "PeriodicReset":
         changes["reset.every"] = 4
     return changes
@@ -49,7 +77,9 @@ def flags(method, fitted):
 
 def adapt(method, fitted, model=None, **options):
     options |= {"fitted": fitted(method), "overrides": overrides(method)}
-    return lttta.adapt(model or tiny(), method, benchmark="cifar10c", **options)
+    task = task_of(method)
+    model = model or MODELS_BY_TASK[task]()
+    return lttta.adapt(model, str(method), task=task, benchmark="cifar10c", **options)
 
 
 def batches(cifar):
@@ -61,19 +91,40 @@ def batches(cifar):
 
 
 @pytest.fixture(scope="module")
-def unbroken(stream, fitted, tmp_path_factory):
+def streams(stream, cifar, tmp_path_factory):
+    """For each task, flags for the images of the `stream` fixture, with labels of its kind."""
+    root, rows = tmp_path_factory.mktemp("tasks"), ["path,domain,tags"]
+    for number, image in enumerate(torch.cat([images for images, _ in batches(cifar)])):
+        domain = ("fog", "snow")[number // 10]
+        for kind, pixels in (("images", image.permute(1, 2, 0)), ("masks", image[0] // 26)):
+            (root / domain / kind).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels.numpy()).save(root / domain / kind / f"{number}.png")
+        rows += [f"{domain}/images/{number}.png,{domain},{number % 3} {number % 10}"]
+    (root / "tags.csv").write_text("\n".join(rows))
+    return {"classification": stream} | {
+        task: [
+            *(f"--model.task={task}", f"--model.source={MODELS}:{MODELS_BY_TASK[task].__name__}"),
+            *(f"--data.root={place}", "--data.batch_size=4", "--data.sample_order=stored"),
+        ]
+        for task, place in (("multilabel", root / "tags.csv"), ("segmentation", root))
+    }
+
+
+@pytest.fixture(scope="module")
+def unbroken(streams, fitted, tmp_path_factory):
     """A function from a preset to the folder and the logits of one whole run."""
     runs = {}
 
     def run(method):
-        if method not in runs:
+        if (key := (method, method.task)) not in runs:
+            stream = streams[method.task]
             folder, logits, step = tmp_path_factory.mktemp(method), [], Learner.step
             arguments = ["test", *stream, *flags(method, fitted), f"--output={folder}"]
             with pytest.MonkeyPatch.context() as patch:
                 patch.setattr(Learner, "step", lambda *a: logits.append(step(*a)) or logits[-1])
                 assert main(arguments) == 0
-            runs[method] = folder, torch.cat(logits)
-        return runs[method]
+            runs[key] = folder, torch.cat(logits)
+        return runs[key]
 
     return run
 
@@ -82,20 +133,21 @@ def test_the_api_gives_the_command_lines_logits_with_no_labels(method, unbroken,
     adapted = adapt(method, fitted)
     with torch.inference_mode():
         logits = torch.cat([adapted(images.clone(), first) for images, first in batches(cifar)])
-    torch.testing.assert_close(logits, unbroken(method)[1], rtol=0, atol=0)
+    expected = adapted._lazy.learner.trial.as_returned(unbroken(method)[1])
+    torch.testing.assert_close(logits, expected, rtol=0, atol=0)
 
 
 def test_results_state_the_cost_and_the_use_of_source_data(method, unbroken):
     results, preset = read_results(unbroken(method)[0]), presets.load(method)
     assert results["complete"] and [domain["samples"] for domain in results["domains"]] == [10, 10]
     assert results["protocol"]["source_data"] == ("source_data" in preset)
-    assert results["status"] is None or results["status"].startswith("adapting")
+    assert results["status"] is None or "adapted 0 of" not in results["status"]
     assert 6 <= results["cost"]["forwards"] <= 6 * preset["forwards"]
     assert results["cost"]["backwards"] <= 6 * preset["backwards"]
 
 
 def test_only_what_is_declared_moves(method, fitted, cifar):
-    model = tiny()
+    model = MODELS_BY_TASK[method.task]()
     original = copy.deepcopy(model.state_dict())
     adapted = adapt(method, fitted, model)
     learner = built(adapted)
@@ -156,10 +208,10 @@ def signalled(arguments, number):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_a_stopped_run_resumes_exactly(method, number, code, unbroken, stream, fitted, tmp_path):
+def test_a_stopped_run_resumes_exactly(method, number, code, unbroken, streams, fitted, tmp_path):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["lttta.cli.commands", __name__])
-    arguments = ["test", *stream, *flags(method, fitted), f"--output={tmp_path}"]
+    arguments = ["test", *streams[method.task], *flags(method, fitted), f"--output={tmp_path}"]
     child = context.Process(target=signalled, args=(arguments, number))
     child.start()
     child.join()
@@ -218,8 +270,8 @@ def test_a_state_holds_images_only_if_the_run_said_so(method, unbroken, fitted, 
 
 
 def test_a_squeezing_model_takes_a_batch_of_one(method, fitted, cifar):
-    if fitted(method):
-        pytest.skip("what was fitted belongs to other weights")
+    if fitted(method) or method.task == "segmentation":
+        pytest.skip("what was fitted belongs to other weights, and the models do not segment")
     plain, outside, inside = (
         adapt(method, fitted, m()) for m in (tiny, squeezing, squeezing_inside)
     )

@@ -83,6 +83,12 @@ def test_no_gain_and_harm_are_said_plainly(flags, words, images, tmp_path, capsy
     assert words in capsys.readouterr().out.partition("Verdict: ")[2]
 
 
+def test_even_no_change_leaves_a_margin(images, tmp_path):
+    assert run("test", images / "clean", tmp_path, "--method=source") == 0
+    low, high = read_results(tmp_path)["comparison"]["verdict"]["interval"]
+    assert -low == high and 2 < high < 3  # About three in 120 images.
+
+
 def test_copies_of_the_images_prove_no_more_even_when_shuffled(images, tmp_path):
     for file in (images / "blur").rglob("*.png"):
         for number in range(6):

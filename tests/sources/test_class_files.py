@@ -67,7 +67,7 @@ def test_numbers_and_words_that_are_names_stay(names, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"0": "a", "2": "b"}', "skip"), ("cat", "fewer"), ('{"a": [', "not valid")],
+    [('{"0": "a", "2": "b"}', "skip"), ("[]", "no classes"), ('{"a": [', "not valid")],
 )
 def test_unclear_files_are_refused(text, cause, tmp_path):
     with pytest.raises(InputError, match=cause):

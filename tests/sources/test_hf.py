@@ -79,7 +79,7 @@ def test_a_backbone_or_an_empty_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="Cannot load hf:"):
         load_source(f"hf:{tmp_path}")
     save(tmp_path, model=resnet("ResNetModel"))
-    with pytest.raises(InputError, match="no trained classifier"):
+    with pytest.raises(InputError, match="head is not trained"):
         load_source(f"hf:{tmp_path}")
 
 

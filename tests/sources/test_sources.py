@@ -68,6 +68,7 @@ def prefixed(prefix, state):
     [
         lambda s: s,
         lambda s: prefixed("module.", s),
+        lambda s: [s, {"state": {}, "param_groups": []}, 3],
         lambda s: prefixed("module._orig_mod.", s),
         lambda s: {"model": s, "args": argparse.Namespace(data=Path("x")), "top1": np.float64(1)},
         lambda s: {

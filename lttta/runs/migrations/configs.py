@@ -29,4 +29,6 @@ def with_current_keys(protocol: dict[str, Any]) -> dict[str, Any]:
     """Before 0.3.0, no set-up was checked, and images were always centre-cropped."""
     data = {"crop": "center", "bit_depth": None, "class_subset": None, "follow": False}
     data |= protocol["data"]
-    return {"checked": False, "reference": None} | protocol | {"data": data}
+    return (
+        {"checked": False, "reference": None, "task": "classification"} | protocol | {"data": data}
+    )

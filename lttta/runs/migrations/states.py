@@ -8,12 +8,16 @@ ABSENT = "NoneType"
 
 
 def from_format_2(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Formats 2 and 3 each changed only `auto`, so this takes format 1 as well.
+    """Format 2 changed only `auto`, so this takes format 1 as well.
 
     Today's `auto` does not train. It keeps the weights that the old one learned, and gathers its
     statistics and evidence anew.
     """
     identity, saved = state["identity"], state["learner"]
+    if "recorders" in state and "scores" in (metrics := state["recorders"][0]):
+        images = {segment: int(own["totals"][0]) for segment, own in metrics["scores"].items()}
+        metrics = metrics | {"images": images, "task_scores": {}}
+        state = {**state, "recorders": [metrics, *state["recorders"][1:]]}
     parts = identity["method parts"]
     if "Refereed" not in parts:
         parts = ["BatchStatistics" if part == "Lookalikes" else part for part in parts]
