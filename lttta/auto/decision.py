@@ -14,6 +14,8 @@ FEWEST_CLASSES = 4
 MOST_SURVIVAL = 1.15
 # Under a shift, the frozen logits still differ between images much as the adapted ones do.
 LEAST_CORRELATION = 0.55
+# A control is strong below this slope. One or two classes give a lean above this.
+MOST_KEPT, MODERATE_LEAN = 0.5, 0.75
 # Images within this many of the reference's deviations are like it.
 ALIKE = 0.5
 
@@ -124,6 +126,7 @@ class Thresholds:
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         survives = self._survives(found, ease, errors=0 if clear or before.centred else 1)
         centred = artefact or balanced and (clear or found.covers) and survives
+        centred = centred or self._beats_a_strong_control(found, before, can, ease)
         centred = centred and not (late or small)
         if not (early or centred):
             if balanced or not self._crowded(found):
@@ -195,6 +198,15 @@ class Thresholds:
         # The less content the control takes out, the less its survival says.
         errors = 0 if before.centred else 1 + max(1, 1 / max(found.content - 1, TINY))
         return testable and self._crowded(found) and self._survives(found, ease, errors)
+
+    def _beats_a_strong_control(
+        self, found: Evidence, before: Decision, can: Options, ease: float
+    ) -> bool:
+        """Less survival will do if the control takes out most content, and several classes show."""
+        testable = found.covers and not can.early and found.content_kept < MOST_KEPT * ease
+        survival = found.survival + found.survival_error * (1 if before.centred else -1)
+        moderate = self.mild_shift / ease < found.lean < MODERATE_LEAN * ease
+        return testable and moderate and survival > self.least_survival / self.hysteresis
 
     def _goes_on(self, found: Evidence, before: Decision, can: Options, ease: float) -> bool:
         """For objects, the early statistics may stay while the stream narrows to a few classes."""

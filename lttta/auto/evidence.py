@@ -25,6 +25,7 @@ class Evidence(NamedTuple):
         survival: The share of the frozen model's lean which remains upside down.
         survival_error: Its standard error.
         content: How many times more the control disturbs logits than the view does, by variance.
+        content_kept: The slope of the control's logits on its image's, about their means.
         view_noise: The view's disturbance, against the spread.
         change: What the stream's early statistics change, against the size of the frozen logits.
         restored: The spread under those statistics, against the same.
@@ -59,6 +60,7 @@ class Evidence(NamedTuple):
     repeats: bool = False
     reference_distance: float = math.nan
     distance: float = 0
+    content_kept: float = 1
 
 
 def weigh(window: Window) -> Evidence | None:
@@ -74,6 +76,7 @@ def weigh(window: Window) -> Evidence | None:
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
     together = ((before - before.mean(0)) * after).sum() / (len(before) - 1)
+    probed, losses = (each - each.mean(0) for each in window.of("early", "control"))
     return Evidence(
         classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
@@ -92,6 +95,7 @@ def weigh(window: Window) -> Evidence | None:
         early_concentration=concentration(early),
         serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
         offsets=np.stack([early.mean(0), lean]) - controls.mean(0),
+        content_kept=1 - float((probed * losses).sum() / (np.square(probed).sum() + TINY)),
     )
 
 

@@ -201,3 +201,13 @@ def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
         logits = 4 * F.one_hot(classes, 7) + torch.randn(64, 7, generator=random)
         found = runs(logits, np.zeros((64, BANDS), np.float32))
         assert (found.argmax(1) != logits.argmax(1)).sum() <= 6
+
+
+@pytest.mark.parametrize(
+    ("kept", "lean", "adapts"), [(0.4, 0.6, True), (0.7, 0.6, False), (0.4, 1.5, False)]
+)
+def test_a_strong_control_needs_less_survival_of_a_moderate_lean(kept, lean, adapts):
+    found = weigh(window_of(0, range(10), shift=4, content_kept=kept))
+    assert found.content_kept == pytest.approx(kept, abs=0.03)
+    found = found._replace(lean=lean, survival=0.93, survival_error=0.03)
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).centred == adapts
