@@ -186,7 +186,8 @@ class Thresholds:
         """The second way: the predictions crowd, and do so upside down too."""
         testable = found.content > self.least_content / (ease if before.centred else 1)
         testable = testable and found.lean < self.most_lean
-        if self._risky(found, before) and can.early and not can.borrowed and found.distance < 1:
+        near = found.distance < self.hysteresis**2
+        if self._risky(found, before) and can.early and not can.borrowed and near:
             # A class's colour survives upside down too. Images within the source's range may be
             # one class, unless adapting turns all of their lean into differences.
             testable = testable and found.restored * min(found.survival, MOST_SURVIVAL) >= 1

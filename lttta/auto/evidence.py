@@ -76,7 +76,7 @@ def weigh(window: Window) -> Evidence | None:
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
     together = ((before - before.mean(0)) * after).sum() / (len(before) - 1)
-    probed, losses = (each - each.mean(0) for each in window.of("early", "control"))
+    probed, losses = (z - z.sum(0) / max(1, len(z)) for z in window.of("early", "control"))
     return Evidence(
         classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),

@@ -22,8 +22,6 @@ from lttta.errors import option, require
 HYSTERESIS = 1.25
 # A badly shifted model may be sure of one class everywhere, so doubt counts only up to this.
 MOST_DOUBT = 0.5
-# With no blend, the early statistics must explain this share of the mismatch.
-LEAST_SHARE_ALONE = 0.55
 
 
 class MismatchGate(Objective):
@@ -35,6 +33,7 @@ class MismatchGate(Objective):
         probe_every: While there is no blend, one image in this many takes both passes.
         fewest_images: No decision rests on fewer probed images.
         least_repair: The least fall in the mismatch, less any rise in the entropy's logarithm.
+        least_share: If `steady`, the least share of the mismatch that must go.
         steady: One pass an image, and at most one probe: no blend.
     """
 
@@ -49,6 +48,7 @@ class MismatchGate(Objective):
         probe_every: int,
         fewest_images: int,
         least_repair: float,
+        least_share: float = 0.55,
         steady: bool = False,
     ) -> None:
         super().__init__()
@@ -56,6 +56,7 @@ class MismatchGate(Objective):
         require("objective.change_t", change_t, 1)
         require("objective.probe_every", probe_every, 1)
         require("objective.fewest_images", fewest_images, 1, window / probe_every)
+        self.least_share = least_share
         self.size, self.change_t, self.probe_every = window, change_t, probe_every
         self.fewest_images, self.least_repair, self.steady = fewest_images, least_repair, steady
 
@@ -169,9 +170,8 @@ class MismatchGate(Objective):
         repair = before - after - min(max(doubt, 0), MOST_DOUBT)
         share, ease = 1 - after / (before + 1e-12), HYSTERESIS if self.share else 1
         enough = images > self.fewest_images - 0.5 and repair > self.least_repair / ease
-        enough = enough and not (
-            self.steady and self.late and share < LEAST_SHARE_ALONE / ease**0.5
-        )
+        if self.steady and self.late:  # With no blend, much of the mismatch must be explained.
+            enough = enough and share > self.least_share / ease**0.5
         if enough != bool(self.share):
             self.since = self.window.end - count
         self.share = min(max(share, 0.05), 0.95) if enough else 0.0

@@ -23,7 +23,7 @@ class Schedule(nn.Module):
         super().__init__()
         self.steady = steady
         # With no statistics to try, pairs cost nothing, and the other probes can come more often.
-        self.every = max(2, every * 2 // 3) if steady and not has_statistics else every
+        self.every = every if has_statistics else max(2, every * 2 // 3)
         # As many images as a whole window would bring.
         self.burst = window // every
         # It keeps a stream of many changes and no shift from costing much more than a calm one.

@@ -71,7 +71,7 @@ def learners(monkeypatch):
 def untraced(monkeypatch):
     """The fixed models, in place of programs, which take a second each."""
     frozen = []
-    monkeypatch.setattr(program, "trace", lambda model, size: frozen.append(model) or b"")
+    monkeypatch.setattr(program, "trace", lambda model, size: (frozen.append(model), b""))
     return frozen
 
 

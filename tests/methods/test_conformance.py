@@ -64,7 +64,11 @@ def overrides(method):
     elif objective == "lttta.auto.EvidenceGate":
         changes = EAGER
     elif objective == "lttta.auto.MismatchGate":
-        changes = {"objective.fewest_images": 1, "objective.least_repair": -9}
+        changes = {
+            "objective.fewest_images": 1,
+            "objective.least_repair": -9,
+            "objective.least_share": -99,
+        }
     if model.get("reset", {}).get("class_path") == "PeriodicReset":
         changes["reset.every"] = 4
     return changes

@@ -11,6 +11,7 @@ from lttta.core.fit_file import Fitted
 from lttta.core.learner import Learner
 from lttta.data.batch import Batch
 from lttta.methods import building, presets
+from lttta.views import Views
 from tests.conftest import MODELS
 from tests.every_preset import Logits, build_module
 from tests.models import stored
@@ -103,7 +104,7 @@ def build(case, folder):
 def remove_randomness(case, method, monkeypatch):
     if hasattr(method.objective, "augmentation"):
         axes = itertools.cycle([3] if case == "roid" else [3, 2])
-        method.objective.augmentation = lambda images, *_: images.flip(next(axes))
+        monkeypatch.setattr(Views, "__call__", lambda _, images, *rest: images.flip(next(axes)))
     if hasattr(method.restoration, "draw_mask"):
         masks = named("restore/")
         method.restoration.draw_mask = lambda learner: learner.weights.join(
