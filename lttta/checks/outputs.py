@@ -34,8 +34,9 @@ def check_outputs(frozen: Network, probes: Tensor) -> None:
             f"features. Build it with one, and {remedy}."
         )
     if returned.min() >= 0 and returned.max() <= 1:
+        flag = option("model.task", "multilabel")
+        tags = f" If an image can have several tags, that is the multi-label task: {flag}."
         raise refusal(
             "The model seems to end in a sigmoid: all its outputs lie between 0 and 1. Return the "
-            "logits from before it. If an image can have several tags, that is the multi-label "
-            f"task: {option('model.task', 'multilabel')}."
+            f"logits from before it.{tags * (len(frozen.logits_shape) == 1)}"
         )

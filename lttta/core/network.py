@@ -124,13 +124,13 @@ class Network(nn.Module):
 
     def eagerly(self, images: Tensor) -> Tensor:
         """A pass that is neither compiled, shared out nor counted."""
-        images = self.ends.before(images)
+        inputs = self.ends.before(images)
         # Autocast's cache would keep serving the weights from before an update.
         with (
             torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False),
             KeepBatchDimension() if self.squeezes else nullcontext(),
         ):
-            output = self.model(images.contiguous(memory_format=self.layout))
+            output = self.model(inputs.contiguous(memory_format=self.layout))
         return self.ends.after(output, images)
 
     @torch.no_grad()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,19 +11,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lttta.core.ends import Ends
+from lttta.core.ends import Ends, rounded_up
 from lttta.core.outputs import Route, find_logits, follow
 from lttta.core.task import Task
 from lttta.errors import InputError, option, worded
 
+# What a model raises on an input that does not fit it.
+MISFITS = (RuntimeError, AssertionError, ValueError, IndexError)
+# A model that takes one of these sizes is taken to need no greater multiple.
+SIZES_BY_MULTIPLE = (
+    {1: (131, 133)} | {n: (128 + n, 128 + n) for n in (2, 4, 8, 16, 32, 64)} | {14: (126, 154)}
+)
+
 
 class Trial(NamedTuple):
-    """What a model made of two blank images: the channels that it took, and its output."""
+    """What a model made of two blank images: the channels that it took, and its output.
+
+    `multiple` is what a dense model's sides must be multiples of. None if it takes just one size.
+    """
 
     task: Task
     channels: str
     output: Any
     route: Route
+    multiple: int | None
 
     @property
     def logits(self) -> Tensor:
@@ -107,7 +118,15 @@ class Source:
         trial, ruled_out = self.trial(image_size), None
         if self.class_subset is not None:
             ruled_out = ~torch.isin(torch.arange(trial.classes), torch.tensor(self.class_subset))
-        return Ends(self.mean, self.std, self.task, trial.channels, trial.route, ruled_out)
+        return Ends(
+            self.mean,
+            self.std,
+            self.task,
+            trial.channels,
+            trial.route,
+            trial.multiple or 1,
+            ruled_out,
+        )
 
     def trial(self, image_size: tuple[int, int]) -> Trial:
         """Run the model on blank images of that height and width, which it must accept."""
@@ -124,10 +143,12 @@ class Source:
         errors: list[Exception] = []
         for channels, count in (("bgr" if self.bgr else "rgb", 3), ("grey", 1)):
             try:
-                trial = Trial(self.task, channels, *self._run(count, size))
+                multiple = self._multiple(count) if self.task.dense else 1
+                output, route = self._run(count, rounded_up(size, multiple or 1))
+                trial = Trial(self.task, channels, output, route, multiple)
             except InputError:
                 raise
-            except (RuntimeError, AssertionError, ValueError, IndexError) as error:
+            except MISFITS as error:
                 errors.append(error)
             else:
                 if trial.logits.shape[:1] == (2,):
@@ -141,6 +162,13 @@ class Source:
                 "Resize them to the size that it was trained on.",
             )
         ) from errors[0]
+
+    def _multiple(self, channels: int) -> int | None:
+        for multiple, size in SIZES_BY_MULTIPLE.items():
+            with suppress(*MISFITS):
+                self._run(channels, size)
+                return multiple
+        return None
 
     @torch.no_grad()
     def _run(self, channels: int, size: tuple[int, int]) -> tuple[Any, Route]:

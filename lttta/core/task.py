@@ -5,6 +5,8 @@ one decision, or one for each tag or pixel. So probabilities, entropy and agreem
 once.
 """
 
+from collections.abc import Sequence
+
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -29,8 +31,8 @@ class Task:
         """How many names the model's classes need."""
         return max(2, returned.shape[1:].numel())
 
-    def decisions(self, returned: Tensor, images: Tensor) -> Tensor:
-        """From the logits as the model returned them."""
+    def decisions(self, returned: Tensor, size: Sequence[int]) -> Tensor:
+        """From the logits as the model returned them, for an input of that height and width."""
         return both_classes(
             returned if returned.ndim == 2 else returned.reshape(returned.shape[0], -1)
         )

@@ -52,10 +52,13 @@ def upright_rgb(image: Image.Image, scale: Scale | None = None) -> Image.Image:
     return image.convert("RGB")
 
 
-def read_ids(path: Path) -> np.ndarray:
+def read_ids(path: Path, binary: bool) -> np.ndarray:
     """A mask's values: its grey levels, or its palette's indices."""
     with _opened(path) as image:
         values = np.asarray(image)
+        if binary and image.mode == "P" and values.max() < 2:  # White may have either index.
+            grey = np.asarray(image.convert("L"))
+            values = grey // 255 if np.isin(grey, (0, 255)).all() else values
     if values.ndim == 3 and values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any():
         raise Unreadable("it holds colours. Save it as a grey or palette PNG of class ids")
     return values[..., 0] if values.ndim == 3 else values

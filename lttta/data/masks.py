@@ -21,6 +21,8 @@ from lttta.data.whole import Whole
 from lttta.errors import InputError
 
 IGNORED = 255
+# A binary mask with more levels of grey was smoothed, or saved as JPEG.
+MOST_LEVELS = 12
 PLACE = re.compile(r"(?i)((?:[^/]+/)*?)(images|masks)/(.+)")
 
 
@@ -35,6 +37,8 @@ class Ids:
         values = values.astype(np.int32)
         if self.ignored is not None:
             values[values == self.ignored] = -1
+        if self.ignored is None and len(np.unique(values)) > MOST_LEVELS:
+            return (values > IGNORED // 2).astype(np.int16)
         if self.classes == 2:
             values[values == IGNORED] = 1
         if (highest := values.max()) >= self.classes:
@@ -53,7 +57,7 @@ class MaskPool(FilePool):
     def mask(self, row: int) -> np.ndarray:
         height, width = self.own_size(row)
         try:
-            mask = self.ids(read_ids(self.root / self.masks[row]))
+            mask = self.ids(read_ids(self.root / self.masks[row], self.ids.classes == 2))
             if abs(len(mask) * width / (mask.shape[1] * height) - 1) > 0.02:
                 raise Unreadable(
                     f"it is {len(mask)}x{mask.shape[1]}, and its upright image {height}x{width}"
@@ -71,7 +75,8 @@ class MaskPool(FilePool):
 class MaskFolder(Folder):
     def _geometry(self, height: int, width: int) -> Geometry:
         self.all_square = False
-        return Whole.around(self._source, (height, width))
+        whole = Whole.around(self._source, (height, width))
+        return whole if self._source.trial(whole.size).multiple else replace(whole, crop="within")
 
     def _list(self, root: Path) -> Listing:
         listing = list_images(root)
@@ -113,15 +118,22 @@ class MaskFolder(Folder):
 
     def _ids(self, root: Path, masks: list[tuple[tuple[str, str], str]]) -> Ids:
         classes, logits = self._classes.count, self._source.trial(self.geometry.size).logits
-        if self._ignore_index is not None or classes > 2:
-            return Ids(classes, IGNORED if self._ignore_index is None else self._ignore_index)
-        ones = False
+        if self._ignore_index is not None:
+            return Ids(classes, self._ignore_index)
+        seen: set[int] = set()
         for _, name in masks[:: -(-len(masks) // SAMPLE)]:
             with suppress(Unreadable):  # It is refused with its reason in a moment.
-                ones = ones or bool((read_ids(root / name) == 1).any())
+                seen.update(np.unique(read_ids(root / name, classes == 2)).tolist())
+        if classes > 2 and seen == {0, IGNORED}:
+            raise InputError(
+                f"The masks hold only 0 and 255, as binary ones do, but the model has {classes} "
+                "classes. Write each class's id, or give --data.ignore_index 255 if that is meant."
+            )
         # Two logits may go with masks of 0 and 255 too, as one logit does.
         two_logits = logits.ndim == 4 and logits.shape[1] == 2
-        return Ids(2, IGNORED if two_logits and ones else None)
+        return Ids(
+            classes, IGNORED if classes > 2 or two_logits and 1 in seen and len(seen) <= 3 else None
+        )
 
 
 def _key(name: str) -> tuple[str, str]:

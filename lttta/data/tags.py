@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ MARKS = {"-1": -1, "-1.0": -1, "?": -1} | {
     for word in words
 }
 LISTS = {*(name for kind in LABELS for name in kind), "tags", "tag", "findinglabels", "classes"}
+MOST_SHOWN = 20
 NO_TAGS = {"", "none", "no finding", "nan"}
 
 
@@ -57,6 +59,16 @@ class TagFolder(Folder):
         entries = list(manifest.entries(labelled=False))
         self._survey(path.parent, Names(entry.path for entry in entries))
         tags, self.label_names = _read_tags(path, manifest.table, self._classes)
+        counts = zip(self.label_names, tags.T, strict=True)
+        shown = [
+            f"{name} {(m == 1).sum():,}" if m.max() >= 0 else f"{name} (no labels)"
+            for name, m in counts
+        ]
+        more = ", ..." * (len(shown) > MOST_SHOWN)
+        self.notes = [
+            *self.notes,
+            f"Tags, in the model's order: {', '.join(shown[:MOST_SHOWN])}{more}",
+        ]
         members = defaultdict(list)
         for row, entry in enumerate(entries):
             members[writable(entry.domain or ALL)].append(row)
@@ -79,6 +91,12 @@ def _read_tags(path: Path, table: Table, classes: Classes) -> tuple[np.ndarray, 
     listing = [c for c in cells if heading(titles[c]) in LISTS] or [*cells][: len(cells) == 1]
     known = {normal(name) for name in classes.source.class_names or ()}
     if known:  # Then any other columns are passed over, and the model's must all be sound.
+        absent = known - {normal(titles[column]) for column in cells}
+        for title in (titles[column] for column in marked if normal(titles[column]) not in known):
+            if near := get_close_matches(normal(title), absent, 1, 0.8):
+                raise InputError(
+                    f"{path} has a column {title!r}, but none for the tag {near[0]!r}. Rename it."
+                )
         marked = [column for column in cells if normal(titles[column]) in known]
     tags = np.full((len(table.rows), classes.count), -1, np.int8)
     if marked and (known or len(marked) == classes.count):
@@ -89,6 +107,8 @@ def _read_tags(path: Path, table: Table, classes: Classes) -> tuple[np.ndarray, 
                 _mark(path, line, cell)
                 for (line, _), cell in zip(table.rows, cells[column], strict=True)
             ]
+    elif len(listing) == 1 and (vectors := _vectors(cells[listing[0]], classes.count)):
+        tags[:], index = vectors, {}
     elif len(listing) == 1:
         lists = _split(cells[listing[0]], classes, known)
         index = classes.match(dict.fromkeys(tag for each in lists for tag in each), (), False).index
@@ -101,14 +121,25 @@ def _read_tags(path: Path, table: Table, classes: Classes) -> tuple[np.ndarray, 
             f"{classes.count}. Name its tags with --model.classes, as the columns are headed, or "
             "list each image's in one column headed `tags`."
         )
+    names = classes.source.class_names or map(str, range(classes.count))
     called = {tag: name for name, tag in index.items()}
-    return tags, [called.get(tag, str(tag)) for tag in range(classes.count)]
+    return tags, [called.get(tag, name) for tag, name in enumerate(names)]
 
 
 def _mark(path: Path, line: int, cell: str) -> int:
     if (mark := MARKS.get(whole(cell).casefold())) is None:
         raise InputError(f"{path}, line {line}: {cell!r} is no mark for a tag. Write 0 or 1.")
     return mark
+
+
+def _vectors(cells: list[str], count: int) -> list[list[int]] | None:
+    """If each cell holds a 0 or a 1 for every tag, as in [1, 0, 1]."""
+    rows = [re.split(r"[\s,;|]+", cell.strip("[]() ")) for cell in cells]
+    marks = [
+        [{"0": 0, "1": 1}.get(each.removesuffix(".0").rstrip("."), 2) for each in row]
+        for row in rows
+    ]
+    return marks if all(len(row) == count and max(row) < 2 for row in marks) else None
 
 
 def _split(cells: list[str], classes: Classes, known: set[str]) -> list[list[str]]:

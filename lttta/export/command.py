@@ -88,6 +88,7 @@ def _make(
         "format": FORMAT,
         "method": protocol["method"],
         "task": source.task.name,
+        "logits_shape": chosen.model(torch.zeros(2, 3, *size)).shape[1:],
         "source": protocol["source"],
         "complete": saved["results"]["complete"],
         "batches": batches,
@@ -132,7 +133,8 @@ def _summary(output: Path, facts: dict[str, Any]) -> str:
         lines += ["Adapters: {folded} folded, {kept} kept as layers".format(**facts["adapters"])]
     fits = "loads" if facts["fits_source_architecture"] else "does NOT work"
     lines += [
-        f"{output / 'model.pt2'}: takes (N, 3, {height}, {width}) RGB in [0, 1], returns logits",
+        f"{output / 'model.pt2'}: takes (N, 3, {height}, {width}) RGB in [0, 1], returns "
+        f"logits shaped (N, {', '.join(map(str, facts['logits_shape']))})",
         f"{output / 'weights.pt'}: its state dict, which {fits} in the source architecture",
     ]
     if "onnx_difference" in facts:

@@ -38,17 +38,19 @@ def verdict(paired: PairedErrors, data: StreamData, names: Sequence[str]) -> dic
     counts = np.bincount(segments, seen)
     weights = seen / counts.clip(1)[segments] / np.count_nonzero(counts)
     own, frozen = np.nan_to_num(errors).T * weights
-    gains = frozen - own
+    # An image's error is 0 or 1, but that of its pixels may never pass a few in a hundred.
+    gains, reach = frozen - own, float(np.nanmax(errors)) or 1
 
     steps = map(data.plan.__getitem__, range(len(data.plan)))
     order = np.concatenate([starts[step.segments] + step.positions for step in steps])
     order = order[seen[order]]
-    in_the_stream = margin(gains[order], weights[order], segments[order])
+    in_the_stream = margin(gains[order], weights[order], segments[order], reach)
     # Shuffling parts a video's frames, and makes them no less alike. Nor does a second pass.
     gains, weights = (each.reshape(data.repeats, -1).sum(0) for each in (gains, weights))
     labels = np.concatenate(data.plan.labels)
     strata = segments[: len(labels)] * (labels.max() + 2) + labels
-    as_stored = margin(*(each[weights > 0] for each in (gains, weights, strata)))
+    kept = weights > 0
+    as_stored = margin(gains[kept], weights[kept], strata[kept], reach)
     gain, widest = 100 * float(gains.sum()), 100 * max(in_the_stream, as_stored)
     return {
         "error": 100 * float(own.sum()),

@@ -50,7 +50,7 @@ class Multilabel(Classification):
     def count_classes(self, returned: Tensor) -> int:
         return returned.shape[1:].numel()
 
-    def decisions(self, returned: Tensor, images: Tensor) -> Tensor:
+    def decisions(self, returned: Tensor, size: Sequence[int]) -> Tensor:
         return both_classes(returned.reshape(returned.shape[0], 1, -1))
 
     def as_returned(self, logits: Tensor, like: Tensor) -> Tensor:

@@ -30,9 +30,9 @@ class Segmentation(Classification):
     def count_classes(self, returned: Tensor) -> int:
         return max(2, returned.shape[1]) if returned.ndim == 4 else 2
 
-    def decisions(self, returned: Tensor, images: Tensor) -> Tensor:
+    def decisions(self, returned: Tensor, size: Sequence[int]) -> Tensor:
         maps = returned if returned.ndim == 4 else returned[:, None]
-        return both_classes(resized(maps, images.shape[2:]))
+        return both_classes(resized(maps, size))
 
     def as_returned(self, logits: Tensor, like: Tensor) -> Tensor:
         if like.ndim == 4 and like.shape[1] > 1:

@@ -133,3 +133,8 @@ def test_the_comparison_can_be_left_out(images, tmp_path, capsys):
     assert run("predict", images, tmp_path, "--baseline=false") == 0
     assert "Changed" not in capsys.readouterr().out and not (tmp_path / "changes.csv").exists()
     assert main(["report", str(tmp_path), "--gallery", f"--output={tmp_path / 'report'}"]) == 2
+
+
+def test_a_small_but_steady_gain_on_pixels_is_clear():
+    weights = np.full(20, 1 / 20)
+    assert margin(0.03 * weights, weights, np.zeros(20), reach=0.04) < 0.03

@@ -93,3 +93,19 @@ def _tag_head():
         F.binary_cross_entropy_with_logits(head(features), tags_of(labels).float()).backward()
         optimizer.step()
     return head.state_dict()
+
+
+class Stiff(nn.Module):
+    """Like a U-Net, it fails unless the sides are multiples of 8."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = segmenter()
+
+    def forward(self, images):
+        return self.net(images + 0 * F.interpolate(F.avg_pool2d(images, 8), scale_factor=8))
+
+
+class OneSize(Stiff):
+    def forward(self, images):
+        return self.net(images + torch.zeros(24, 32).to(images))

@@ -57,6 +57,7 @@ BY_COLUMN = dict(zip(TAGS, MARKS.T.tolist(), strict=True))
         ),
         ({"tags": [" ".join(tag.replace(" ", "_") for tag in each) for each in LISTS]}, True),
         ({"labels": [str(each) for each in LISTS]}, False),
+        ({"labels": [str(row) for row in MARKS.tolist()]}, True),
         ({"target": [" ".join(map(str, row.nonzero()[:, 0].tolist())) for row in MARKS]}, False),
     ],
 )
@@ -83,6 +84,9 @@ def test_unknown_marks_and_a_tag_that_never_is_do_not_count(root, tmp_path):
 def test_columns_that_do_not_fit_are_refused(root, tmp_path, capsys):
     assert run("test", root, BY_COLUMN | {"female": [1] * 60}, tmp_path) == 2
     assert "5 columns of 0 and 1" in capsys.readouterr().err
+    misspelt = {name.replace("large", "larger"): marks for name, marks in BY_COLUMN.items()}
+    assert run("test", root, misspelt, tmp_path, f"--model.classes={root / 'tags.txt'}") == 2
+    assert "none for the tag 'large'" in capsys.readouterr().err
 
 
 def test_predictions_and_the_export_give_each_tags_probability(root, tmp_path):

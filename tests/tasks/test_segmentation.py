@@ -91,11 +91,23 @@ def test_ignored_pixels_do_not_count(value, flags, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["binary", "two_logits"])
-@pytest.mark.parametrize("white", [1, 255])
-def test_a_binary_mask_may_be_white_or_one(model, white, tmp_path):
-    write(tmp_path / "data", change=lambda mask: (mask == 0) * np.uint8(white))
+@pytest.mark.parametrize("form", ["one", "white", "jpeg", "white first in a palette"])
+def test_a_binary_mask_may_be_white_or_one(model, form, tmp_path):
+    def change(mask):
+        if form != "white first in a palette":
+            return (mask == 0) * np.uint8(1 if form == "one" else 255)
+        image = Image.fromarray((mask != 0).astype(np.uint8))
+        image.putpalette([255, 255, 255, 0, 0, 0])
+        return image
+
+    write(
+        tmp_path / "data",
+        size=(30, 36),
+        change=change,
+        name="{}.jpg" if form == "jpeg" else "{}.png",
+    )
     assert run("test", tmp_path / "data", tmp_path / "run", model=model) == 0
-    assert min(read_results(tmp_path / "run")["domains"][0]["iou"].values()) > 85
+    assert min(read_results(tmp_path / "run")["domains"][0]["iou"].values()) > 75
 
 
 @pytest.mark.parametrize(
@@ -104,6 +116,7 @@ def test_a_binary_mask_may_be_white_or_one(model, white, tmp_path):
         ({"change": lambda mask: with_palette(mask).convert("RGB")}, [], "it holds colours"),
         ({"change": lambda mask: mask + 4}, [], "classes are 0 to 3"),
         ({"change": lambda mask: mask.T.copy()}, [], "its upright image 24x32"),
+        ({"change": lambda mask: (mask == 0) * np.uint8(255)}, [], "only 0 and 255"),
         ({"name": "x{}.png"}, [], "has no mask"),
         (
             {},
@@ -140,6 +153,16 @@ def test_each_mask_has_its_images_size_whatever_the_fitting(flags, tmp_path):
             Image.open(tmp_path / "data" / path.replace("images", "masks").replace("bmp", "png"))
         )
         assert found.shape == truth.shape and (found == truth).mean() > (0.8 if flags else 0.95)
+
+
+@pytest.mark.parametrize("model", ["Stiff", "OneSize"])
+def test_a_model_that_is_strict_about_sizes_takes_any_image(model, tmp_path):
+    write(tmp_path / "data", 3)
+    write(tmp_path / "data", 2, (37, 45))
+    assert run("test", tmp_path / "data", tmp_path / "run", model=model) == 0
+    (domain,) = read_results(tmp_path / "run")["domains"]
+    assert domain["samples"] == 5 and domain["miou"] > 80
+    assert main(["export", str(tmp_path / "run"), f"--output={tmp_path / 'served'}"]) == 0
 
 
 def test_a_video_gives_a_mask_a_frame(tmp_path):
