@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lttta.auto.spectra import change_point, distances, spectra
+from lttta.auto.spectra import distances
 from lttta.auto.statistics import GuidedNorm, StatisticsBank, early_and_late, image_moments
 from lttta.auto.window import Window
-from lttta.core.parts import LearnerView, Objective, Outcome
+from lttta.auto.windowed import WindowedObjective
+from lttta.core.parts import LearnerView, Outcome
 from lttta.errors import option, require
 
 # While adapting, the least repair eases by this factor, against flicker.
@@ -24,7 +25,7 @@ HYSTERESIS = 1.25
 MOST_DOUBT = 0.5
 
 
-class MismatchGate(Objective):
+class MismatchGate(WindowedObjective):
     """Blends in the stream's early statistics, as far as they repair the late norms' inputs.
 
     Args:
@@ -37,7 +38,6 @@ class MismatchGate(Objective):
         steady: One pass an image, and at most one probe: no blend.
     """
 
-    compilable = False
     # Fading sums, under the source's and the stream's statistics: images, entropy, then moments.
     sums: Tensor
 
@@ -51,14 +51,10 @@ class MismatchGate(Objective):
         least_share: float = 0.55,
         steady: bool = False,
     ) -> None:
-        super().__init__()
-        require("objective.window", window, 16, 4096)
-        require("objective.change_t", change_t, 1)
-        require("objective.probe_every", probe_every, 1)
+        super().__init__(window, change_t, probe_every, steady)
         require("objective.fewest_images", fewest_images, 1, window / probe_every)
-        self.least_share = least_share
-        self.size, self.change_t, self.probe_every = window, change_t, probe_every
-        self.fewest_images, self.least_repair, self.steady = fewest_images, least_repair, steady
+        self.fewest_images = fewest_images
+        self.least_repair, self.least_share = least_repair, least_share
 
     def prepare(self, learner: LearnerView) -> None:
         network = learner.network
@@ -80,37 +76,22 @@ class MismatchGate(Objective):
             ]
 
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
-        with torch.no_grad():
-            pieces = images.tensor_split(-(-len(images) // self.size))
-            outcome = Outcome.joined(
-                [self._follow(learner, each, spectra(each)) for each in pieces]
-            )
+        outcome = super().forward(learner, images)
         learner.signals.update(adapting=float(self.share > 0), share=self.share)
         return outcome
 
-    def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Outcome:
-        past = self.window.spectra[self.window.slots]
-        change = change_point(np.concatenate([past, powers]), self.change_t)
-        if (inside := change - len(past)) > 1:
-            before = self._follow(learner, images[:inside], powers[:inside])
-            self._forget(len(self.window.slots))
-            return Outcome.joined([before, self._follow(learner, images[inside:], powers[inside:])])
-        if change:
-            self._forget(min(change, len(past)))
-        slots = self.window.admit(powers)
-        self.bank.clear(slots)
+    def _admitted(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
         if not self.watched:
             return Outcome(logits := learner.frozen(images), (), logits)
         self.sums *= (1 - 1 / self.size) ** len(images)
         outcome = self._predict(learner, images, slots)
         if not (outcome.logits.isfinite().all() and self.sums.isfinite().all()):
-            self._forget(len(self.window.slots))  # Such a batch must not stay in any memory.
-            self.bank.wipe()
+            self._forget_all()
         self.adapted += len(images) * (self.share > 0)
         return outcome
 
     def _forget(self, count: int) -> None:
-        self.bank.clear(self.window.forget(count))
+        super()._forget(count)
         self.sums.zero_()
         self.share = 0.0
 

@@ -13,18 +13,18 @@ from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes
 from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
-from lttta.auto.spectra import change_point, spectra
 from lttta.auto.statistics import StatisticsBank
 from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
-from lttta.core.parts import LearnerView, Objective, Outcome
-from lttta.errors import InputError, option, require
+from lttta.auto.windowed import WindowedObjective
+from lttta.core.parts import LearnerView, Outcome
+from lttta.errors import InputError, option
 
 PIECE = 32
 LOGGED = ("lean", "survival", "content", "change", "restored", "early_concentration")
 
 
-class EvidenceGate(Objective):
+class EvidenceGate(WindowedObjective):
     """Predicts with the frozen model, until there is evidence of a shift that it can undo.
 
     Args:
@@ -36,7 +36,6 @@ class EvidenceGate(Objective):
         class_runs: Whether to notice classes that come in runs, and use them as a prior.
     """
 
-    compilable = False  # Its passes differ in size, and its norms change their state within one.
     classifies_only = True
 
     def __init__(
@@ -48,18 +47,14 @@ class EvidenceGate(Objective):
         steady: bool = False,
         class_runs: bool = True,
     ) -> None:
-        super().__init__()
-        require("objective.window", window, 16, 4096)
-        require("objective.probe_every", probe_every, 1)
-        require("objective.change_t", change_t, 1)
+        super().__init__(window, change_t, probe_every, steady)
         if window < (least := 2 * max(1, thresholds.fewest_images) * probe_every):
             raise InputError(
                 f"A window of {window} images holds too few probes ever to adapt. Raise "
                 f"{option('model.objective.window')} to {least}, or lower "
                 f"{option('model.objective.probe_every')}."
             )
-        self.thresholds, self.size, self.change_t = thresholds, window, change_t
-        self.probe_every, self.steady, self.class_runs = probe_every, steady, class_runs
+        self.thresholds, self.class_runs = thresholds, class_runs
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
@@ -77,11 +72,7 @@ class EvidenceGate(Objective):
         self.since = self.adapted = 0
 
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
-        with torch.no_grad():
-            pieces = images.tensor_split(-(-len(images) // self.size))
-            outcome = Outcome.joined(
-                [self._follow(learner, piece, spectra(piece)) for piece in pieces]
-            )
+        outcome = super().forward(learner, images)
         decision = self.decision
         flags = {"adapting": decision.adapting, "late_statistics": decision.late}
         flags |= {"centred": decision.centred, "class_runs": self._uses_prior}
@@ -90,36 +81,22 @@ class EvidenceGate(Objective):
             learner.signals["reference_distance"] = self._distance()
         return outcome
 
-    def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Outcome:
-        """Forget what came before a change, which may lie within the batch."""
-        past = self.window.spectra[self.window.slots]
-        change = change_point(np.concatenate([past, powers]), self.change_t)
-        if (inside := change - len(past)) > 1:
-            before = self._follow(learner, images[:inside], powers[:inside])
-            self._forget(len(self.window.slots))
-            return Outcome.joined([before, self._follow(learner, images[inside:], powers[inside:])])
-        self._forget(min(change, len(past)))
-        slots = self.window.admit(powers)
-        self.bank.clear(slots)
+    def _admitted(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
         passes = Passes(learner, self.bank, self.window, images, slots, self.can.early)
         if self._probe(passes):
             self._decide(learner, len(images))
         logits = self._predict(passes)
-        if not logits.amax(1).isfinite().all():  # Such a batch must not stay in any memory.
-            self._forget(len(self.window.slots))
-            self.bank.wipe()
+        if not logits.amax(1).isfinite().all():
+            self._forget_all()
             return Outcome(passes("frozen"))
         self.adapted += len(images) * self.decision.adapting
-        with_prior = self.runs(logits, powers) if self.class_runs else logits
+        with_prior = self.runs(logits, self.window.spectra[slots]) if self.class_runs else logits
         return Outcome(with_prior if self._uses_prior else logits, (), passes.at_hand("frozen"))
 
     @property
     def _uses_prior(self) -> bool:
         """It would deepen a collapse into one class."""
         return self.runs.found and not self.decision.suspect
-
-    def _forget(self, count: int) -> None:
-        self.bank.clear(self.window.forget(count))
 
     def _probe(self, passes: Passes) -> bool:
         """Make the passes that the evidence needs. Returns whether there were any."""

@@ -192,3 +192,13 @@ def test_a_finished_run_of_0_2_0_is_shown_again_unless_it_was_wrong(
     results.write(read_results(run) | {"complete": True, "images": images}, run)
     code = main([read_results(run)["protocol"]["command"], f"--resume={run}"])
     assert code == (2 if reason else 0) and (reason or "") in capsys.readouterr().err
+
+
+def test_a_run_of_0_4_0_ends_with_that_releases_numbers_and_verdict(tmp_path):
+    run = shutil.copytree(STORED.with_name("0.4.0") / "auto", tmp_path / "run")
+    assert main(["export", str(run), f"--output={tmp_path / 'export'}"]) == 0
+    assert main(["test", f"--resume={run}"]) == 0
+    after, unbroken = read_results(run), results.read(run / "unbroken_results.json")
+    assert after["mean"] == pytest.approx(unbroken["mean"], rel=1e-4)
+    ours, theirs = (each["comparison"]["verdict"]["interval"] for each in (after, unbroken))
+    assert ours == pytest.approx(theirs)
