@@ -37,9 +37,8 @@ def explain(error: BaseException) -> str | None:
         cause = cause.__cause__
     if isinstance(error, InputError):
         return str(error)
-    error = (
-        error.__cause__ if isinstance(error.__cause__, OSError) else error
-    )  # As loggers wrap it.
+    if isinstance(error.__cause__, OSError) and not LOADER.search(str(error)):
+        error = error.__cause__  # As loggers wrap it.
     if isinstance(error, OSError):
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the path and its permissions"

@@ -208,7 +208,7 @@ class Source:
         like = next(self.model.parameters(), torch.zeros(()))
         coarse = torch.rand(1, 3, 4, 4, generator=torch.Generator().manual_seed(0))
         pattern = F.interpolate(coarse, image_size, mode="bilinear").repeat(2, 1, 1, 1).to(like)
-        ends, random = self.ends(image_size).to(like), torch.get_rng_state()
+        ends, random = self.ends(image_size).to(like.device, like.dtype), torch.get_rng_state()
         ends.ruled_out = None
         outputs = (self.model(ends.before(pattern.clone())) for _ in range(2))
         first, second = (ends.after(each, coarse)[0].cpu().float() for each in outputs)

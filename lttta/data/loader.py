@@ -77,7 +77,10 @@ class Loader:
                 generator=torch.Generator(),  # Otherwise it draws from the global one.
             )
             batches = iter(loader)
-        yield from batches
+        try:
+            yield from batches
+        except (ConnectionError, EOFError) as error:  # It died with a batch still in its hands.
+            raise RuntimeError("DataLoader worker (pid unknown) was killed.") from error
 
 
 def _leave_signals_to_parent(worker: int) -> None:

@@ -88,7 +88,7 @@ def _make(
         "format": FORMAT,
         "method": protocol["method"],
         "task": source.task.name,
-        "logits_shape": chosen.model(torch.zeros(2, 3, *size)).shape[1:],
+        "logits_shape": source.task.served(torch.zeros(1, *learner.network.logits_shape)).shape[1:],
         "source": protocol["source"],
         "complete": saved["results"]["complete"],
         "batches": batches,

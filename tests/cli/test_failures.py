@@ -15,6 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from lttta.cli import main
 from lttta.core.learner import Learner
+from lttta.data.loader import Batches
 from tests.conftest import read_results
 from tests.methods.test_processes import ENVIRONMENT
 
@@ -108,3 +109,11 @@ def test_no_process_is_left_waiting_or_fails_unheard(failure, stream, tmp_path):
     ended = subprocess.run(command, cwd=tmp_path, timeout=300, **options)
     assert ended.returncode != 0 and "Traceback" not in ended.stderr
     assert ("In process 1: There is too little memory" in ended.stderr) == (failure == "memory")
+
+
+def test_a_loader_that_died_with_a_batch_in_its_hands(fails_and_resumes, monkeypatch):
+    def refuse(*_):
+        raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
+
+    at_batch(3, lambda: monkeypatch.setattr(Batches, "__getitem__", refuse), monkeypatch)
+    fails_and_resumes("reads images was killed")
