@@ -56,9 +56,10 @@ def read_ids(path: Path, binary: bool) -> np.ndarray:
     """A mask's values: its grey levels, or its palette's indices."""
     with _opened(path) as image:
         values = np.asarray(image)
-        if binary and image.mode == "P" and values.max() < 2:  # White may have either index.
-            grey = np.asarray(image.convert("L"))
-            values = grey // 255 if np.isin(grey, (0, 255)).all() else values
+        if image.format == "JPEG" and values.any() and not (binary and values.max() > 127):
+            raise Unreadable("JPEG changes class ids. Save the original mask as a PNG")
+        if binary and image.mode == "P" and (image.getpalette() or [])[:6] == [255] * 3 + [0] * 3:
+            raise Unreadable("its index 0 is white, so either could be the object. Save it as grey")
     if values.ndim == 3 and values.shape[2] > 2 and np.ptp(values[..., :3], axis=2).any():
         raise Unreadable("it holds colours. Save it as a grey or palette PNG of class ids")
     return values[..., 0] if values.ndim == 3 else values

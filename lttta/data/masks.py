@@ -37,8 +37,10 @@ class Ids:
         values = values.astype(np.int32)
         if self.ignored is not None:
             values[values == self.ignored] = -1
-        if self.ignored is None and len(np.unique(values)) > MOST_LEVELS:
-            return (values > IGNORED // 2).astype(np.int16)
+        if self.ignored is None:
+            levels, bright = np.unique(values), values > IGNORED // 2
+            if len(levels) > MOST_LEVELS or not values[~bright].any():
+                return bright.astype(np.int16)
         if self.classes == 2:
             values[values == IGNORED] = 1
         if (highest := values.max()) >= self.classes:
@@ -117,23 +119,21 @@ class MaskFolder(Folder):
         return pools
 
     def _ids(self, root: Path, masks: list[tuple[tuple[str, str], str]]) -> Ids:
-        classes, logits = self._classes.count, self._source.trial(self.geometry.size).logits
+        classes = self._classes.count
         if self._ignore_index is not None:
             return Ids(classes, self._ignore_index)
-        seen: set[int] = set()
+        found: list[set[int]] = []
         for _, name in masks[:: -(-len(masks) // SAMPLE)]:
             with suppress(Unreadable):  # It is refused with its reason in a moment.
-                seen.update(np.unique(read_ids(root / name, classes == 2)).tolist())
-        if classes > 2 and seen == {0, IGNORED}:
+                found += [set(np.unique(read_ids(root / name, classes == 2)).tolist())]
+        if classes > 2 and set().union(*found) == {0, IGNORED}:
             raise InputError(
                 f"The masks hold only 0 and 255, as binary ones do, but the model has {classes} "
                 "classes. Write each class's id, or give --data.ignore_index 255 if that is meant."
             )
-        # Two logits may go with masks of 0 and 255 too, as one logit does.
-        two_logits = logits.ndim == 4 and logits.shape[1] == 2
-        return Ids(
-            classes, IGNORED if classes > 2 or two_logits and 1 in seen and len(seen) <= 3 else None
-        )
+        # Beside a 1 in the same mask, 255 cannot be the object.
+        void = any(each - {0} == {1, IGNORED} for each in found)
+        return Ids(classes, IGNORED if classes > 2 or void else None)
 
 
 def _key(name: str) -> tuple[str, str]:

@@ -107,7 +107,11 @@ def _read_tags(path: Path, table: Table, classes: Classes) -> tuple[np.ndarray, 
                 _mark(path, line, cell)
                 for (line, _), cell in zip(table.rows, cells[column], strict=True)
             ]
-    elif len(listing) == 1 and (vectors := _vectors(cells[listing[0]], classes.count)):
+    elif len(listing) == 1 and (vectors := _vectors(cells[listing[0]])):
+        if len(vectors[0]) != classes.count:
+            raise InputError(
+                f"{path} has {len(vectors[0])} marks an image, and the model {classes.count} tags. Give one for each."
+            )
         tags[:], index = vectors, {}
     elif len(listing) == 1:
         lists = _split(cells[listing[0]], classes, known)
@@ -121,9 +125,9 @@ def _read_tags(path: Path, table: Table, classes: Classes) -> tuple[np.ndarray, 
             f"{classes.count}. Name its tags with --model.classes, as the columns are headed, or "
             "list each image's in one column headed `tags`."
         )
-    names = classes.source.class_names or map(str, range(classes.count))
     called = {tag: name for name, tag in index.items()}
-    return tags, [called.get(tag, name) for tag, name in enumerate(names)]
+    names = (called.get(tag, str(tag)) for tag in range(classes.count))
+    return tags, list(classes.source.class_names or names)
 
 
 def _mark(path: Path, line: int, cell: str) -> int:
@@ -132,14 +136,14 @@ def _mark(path: Path, line: int, cell: str) -> int:
     return mark
 
 
-def _vectors(cells: list[str], count: int) -> list[list[int]] | None:
+def _vectors(cells: list[str]) -> list[list[int]] | None:
     """If each cell holds a 0 or a 1 for every tag, as in [1, 0, 1]."""
     rows = [re.split(r"[\s,;|]+", cell.strip("[]() ")) for cell in cells]
     marks = [
         [{"0": 0, "1": 1}.get(each.removesuffix(".0").rstrip("."), 2) for each in row]
         for row in rows
     ]
-    return marks if all(len(row) == count and max(row) < 2 for row in marks) else None
+    return marks if all(len(row) == len(marks[0]) > 1 and max(row) < 2 for row in marks) else None
 
 
 def _split(cells: list[str], classes: Classes, known: set[str]) -> list[list[str]]:

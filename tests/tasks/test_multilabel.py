@@ -84,6 +84,8 @@ def test_unknown_marks_and_a_tag_that_never_is_do_not_count(root, tmp_path):
 def test_columns_that_do_not_fit_are_refused(root, tmp_path, capsys):
     assert run("test", root, BY_COLUMN | {"female": [1] * 60}, tmp_path) == 2
     assert "5 columns of 0 and 1" in capsys.readouterr().err
+    assert run("test", root, {"tags": ["0 1 0"] * 60}, tmp_path) == 2
+    assert "3 marks an image" in capsys.readouterr().err
     misspelt = {name.replace("large", "larger"): marks for name, marks in BY_COLUMN.items()}
     assert run("test", root, misspelt, tmp_path, f"--model.classes={root / 'tags.txt'}") == 2
     assert "none for the tag 'large'" in capsys.readouterr().err

@@ -91,14 +91,12 @@ def test_ignored_pixels_do_not_count(value, flags, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["binary", "two_logits"])
-@pytest.mark.parametrize("form", ["one", "white", "jpeg", "white first in a palette"])
+@pytest.mark.parametrize("form", ["one", "white", "jpeg", "nearly white", "one, with a void"])
 def test_a_binary_mask_may_be_white_or_one(model, form, tmp_path):
     def change(mask):
-        if form != "white first in a palette":
-            return (mask == 0) * np.uint8(1 if form == "one" else 255)
-        image = Image.fromarray((mask != 0).astype(np.uint8))
-        image.putpalette([255, 255, 255, 0, 0, 0])
-        return image
+        white = {"one": 1, "nearly white": 254, "one, with a void": 1}.get(form, 255)
+        void = (mask == 1) * np.uint8(255 * ("void" in form))
+        return (mask == 0) * np.uint8(white) + void
 
     write(
         tmp_path / "data",
@@ -117,6 +115,7 @@ def test_a_binary_mask_may_be_white_or_one(model, form, tmp_path):
         ({"change": lambda mask: mask + 4}, [], "classes are 0 to 3"),
         ({"change": lambda mask: mask.T.copy()}, [], "its upright image 24x32"),
         ({"change": lambda mask: (mask == 0) * np.uint8(255)}, [], "only 0 and 255"),
+        ({"name": "{}.jpg"}, [], "JPEG changes class ids"),
         ({"name": "x{}.png"}, [], "has no mask"),
         (
             {},
@@ -163,6 +162,17 @@ def test_a_model_that_is_strict_about_sizes_takes_any_image(model, tmp_path):
     (domain,) = read_results(tmp_path / "run")["domains"]
     assert domain["samples"] == 5 and domain["miou"] > 80
     assert main(["export", str(tmp_path / "run"), f"--output={tmp_path / 'served'}"]) == 0
+
+
+def test_a_binary_palette_with_white_first_is_refused(tmp_path, capsys):
+    def change(mask):
+        image = Image.fromarray((mask != 0).astype(np.uint8))
+        image.putpalette([255, 255, 255, 0, 0, 0])
+        return image
+
+    write(tmp_path / "data", change=change)
+    assert run("test", tmp_path / "data", tmp_path / "run", model="binary") == 2
+    assert "either could be the object" in capsys.readouterr().err
 
 
 def test_a_video_gives_a_mask_a_frame(tmp_path):
