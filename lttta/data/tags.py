@@ -110,7 +110,8 @@ def _read_tags(path: Path, table: Table, classes: Classes) -> tuple[np.ndarray, 
     elif len(listing) == 1 and (vectors := _vectors(cells[listing[0]])):
         if len(vectors[0]) != classes.count:
             raise InputError(
-                f"{path} has {len(vectors[0])} marks an image, and the model {classes.count} tags. Give one for each."
+                f"{path} has {len(vectors[0])} marks an image, and the model {classes.count} tags. "
+                "Give one for each."
             )
         tags[:], index = vectors, {}
     elif len(listing) == 1:
