@@ -75,10 +75,10 @@ def adapt(
     if seed < 0 or (batch_size is not None and batch_size < 1):
         raise InputError("seed must be 0 or more, and batch_size 1 or more.")
     meaning = task_named(task)
-    presets.require_task(method, task)
+    presets.require_task(method, meaning.profile)
     if meaning.dense and input_size is not None:
         raise InputError("Images are segmented at the size that you pass. Leave out `input_size`.")
-    profiles = building.profiles_for(model, benchmark, task)
+    profiles = [meaning.profile] if meaning.profile else building.profiles_for(model, benchmark)
     settings = {**presets.load(method, profiles)["model"], "fitted": fitted and str(Path(fitted))}
     settings = building.override(settings, overrides or {})
     building.build(settings)  # So that a mistake in them shows at once.

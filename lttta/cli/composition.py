@@ -66,7 +66,7 @@ def compose(command: str, arguments: list[str]) -> Composition:
     preset = None
     # In a file with parts of its own, a name that is no preset's is only a label.
     if name in presets.names() or not own_parts:
-        presets.require_task(name, task_named(model.get("task")).name)
+        presets.require_task(name, task_named(model.get("task")).profile)
         preset = presets.load(name, _profiles(name, model, data.get("benchmark")))["model"]
     # A run's own config names every part, and must not gain what its preset has gained since.
     complete = set(building.PART_NAMES) <= set(model)
@@ -120,8 +120,8 @@ def _configs(command: str, known: argparse.Namespace) -> list[Settings]:
 
 def _profiles(method: str, model: Settings, benchmark: str | None) -> list[str]:
     # The model is loaded here only if the preset depends on it.
-    if (task := task_named(model.get("task")).name) != "classification":
-        return [task]
+    if profile := task_named(model.get("task")).profile:
+        return [profile]
     if not presets.depends_on_model(method):
         return []
     if presets.WITHOUT_BATCHNORM not in presets.load(method) and benchmark:

@@ -18,10 +18,12 @@ class Task:
         unit: What its decisions are called.
         labels: The kind of its labels, by which the data set is read.
         shape: What the model must return, in words.
+        profile: The section of a preset with its settings. With none, they go by the model.
         dense: Whether it decides for each pixel. Images then stay whole, and one is a batch.
     """
 
     name, unit, labels, shape = "classification", "predictions", "class", "(images, classes)"
+    profile: str | None = None
     dense = False
 
     def fits(self, returned: Tensor) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from lttta.data.batch import Segment
 from lttta.data.benchmarks import Cifar, Digits, ImageNet
 from lttta.data.catalog import Catalog
 from lttta.data.classes import ClassMapping
+from lttta.data.flags import Benchmark, check_flags
 from lttta.data.folders import Folder
 from lttta.data.listing import Layout
 from lttta.data.loader import Batches, Loader
@@ -23,16 +24,11 @@ from lttta.data.plan import Plan, SampleOrder
 from lttta.data.pools import FilePool
 from lttta.data.tags import TagFolder
 from lttta.data.visits import choose_domains, make_visits
-from lttta.errors import InputError, printable, suggest
+from lttta.errors import InputError, printable
 
-Benchmark = Literal["cifar10c", "cifar100c", "imagenetc", "imagenet3dcc", "digits"]
 MOST_WORKERS = 12
 FEWEST_IMAGES_FOR_WORKERS = 512
 MOST_SEGMENTS = 1_000_000
-# What only a stream that is known beforehand can have, and the value that changes nothing.
-PLANNING = {"repeats": 1, "skip": 0, "sample_order": "stored"} | dict.fromkeys(
-    ("benchmark", "domains", "samples_per_domain", "corruptions")
-)
 FOLDERS = {"class": Folder, "tags": TagFolder, "masks": MaskFolder}
 HASHED = ("size", "crop_fraction", "interpolation", "always")
 
@@ -137,7 +133,7 @@ class StreamData(LightningDataModule):
         return self.arrivals
 
     def _find_images(self, source: Source, labelled: bool) -> None:
-        self._check_flags()
+        check_flags(vars(self))
         own = self.benchmark is None
         task = source.task
         shuffles = own and labelled and not task.dense
@@ -175,7 +171,7 @@ class StreamData(LightningDataModule):
 
     def check(self) -> None:
         """Refuse what is wrong whatever the model."""
-        self._check_flags()
+        check_flags(vars(self))
         root = Path(self.root).expanduser()
         if self.benchmark != "digits" and not root.exists():
             fetch = (
@@ -184,40 +180,6 @@ class StreamData(LightningDataModule):
             raise InputError(
                 f"There is no data at {root.absolute()}. Point --data.root at it{fetch}."
             )
-
-    def _check_flags(self) -> None:
-        for flag, options in (("benchmark", Benchmark), ("sample_order", SampleOrder)):
-            if (value := getattr(self, flag)) not in (None, *get_args(options)):
-                raise InputError(
-                    f"There is no {flag} {value!r}. {suggest(value, get_args(options))}"
-                )
-        for flag, low, high in (("severity", 1, 5), ("order", 0, 9), ("bit_depth", 1, 32)):
-            if (value := getattr(self, flag)) is not None and not low <= value <= high:
-                raise InputError(f"--data.{flag} is {value}. Choose from {low} to {high}.")
-        least = {"repeats": 1, "samples_per_domain": 1, "batch_size": 1, "skip": 0, "workers": 0}
-        for flag, low in least.items():
-            if (value := getattr(self, flag)) is not None and value < low:
-                raise InputError(f"--data.{flag} is {value}. Give {low} or more.")
-        if not 0 < self.concentration < float("inf"):
-            raise InputError(
-                f"--data.concentration is {self.concentration}. Give a number above 0."
-            )
-        imagenet, own = ("imagenetc", "imagenet3dcc"), (None,)
-        for flag, benchmarks, use in (
-            ("image_list", imagenet, "ImageNet-C and ImageNet-3DCC"),
-            ("order", (*imagenet, "cifar10c", "cifar100c"), "the four published benchmarks"),
-            ("corruptions", own, "your own images, with configs/folder.yaml"),
-            ("bit_depth", own, "your own images, with configs/folder.yaml"),
-            ("layout", own, "your own images, with configs/folder.yaml"),
-            ("class_mapping", own, "your own images, with configs/folder.yaml"),
-        ):
-            if getattr(self, flag) is not None and self.benchmark not in benchmarks:
-                raise InputError(f"--data.{flag} is only for {use}. Leave it out here.")
-        if self.class_subset and self.benchmark:
-            raise InputError("--data.class_subset is only for your own images. Leave it out here.")
-        planned = [flag for flag in PLANNING if getattr(self, flag) not in (None, PLANNING[flag])]
-        if self.follow and planned:
-            raise InputError(f"--follow takes images as they come. Leave out --data.{planned[0]}.")
 
     def _open_catalog(self, source: Source, labelled: bool) -> Catalog:
         root = Path(self.root).expanduser()

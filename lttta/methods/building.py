@@ -23,9 +23,7 @@ PART_NAMES = tuple(field.name for field in fields(Method))
 _NOT_COMPARED = ("fitted", "health_every")
 
 
-def profiles_for(
-    model: nn.Module, benchmark: str | None, task: str = "classification"
-) -> list[str]:
+def profiles_for(model: nn.Module, benchmark: str | None) -> list[str]:
     """The preset sections for a model: by its benchmark or last layer's width, then its family."""
     layers = list(model.modules())
     family = (
@@ -33,8 +31,6 @@ def profiles_for(
     )
     linear = [layer.out_features for layer in layers if isinstance(layer, nn.Linear)]
     convolutions = [layer.out_channels for layer in layers if isinstance(layer, nn.Conv2d)]
-    if task != "classification":
-        return [task]
     if benchmark:
         return presets.benchmark_profiles(benchmark) + family
     return presets.model_profiles((linear or convolutions or [0])[-1]) + family

@@ -44,9 +44,9 @@ def load(name: str, profiles: Sequence[str] = ()) -> Settings:
     return {**inherited, "tasks": [], **own, "model": model}
 
 
-def require_task(name: str, task: str) -> None:
-    """Every preset classifies. Its `tasks` are those that it does besides."""
-    if task != "classification" and task not in load(name)["tasks"]:
+def require_task(name: str, task: str | None) -> None:
+    """Every preset classifies. Its `tasks` are the profiles of those that it does besides."""
+    if task is not None and task not in load(name)["tasks"]:
         able = ", ".join(each for each in names() if task in load(each)["tasks"])
         raise InputError(f"The method {name} has no meaning for {task}. Choose from: {able}.")
 

@@ -46,6 +46,7 @@ class TagScores(Metric):
 
 class Multilabel(Classification):
     name, unit, labels, shape = "multilabel", "tags", "tags", "(images, tags)"
+    profile = name
 
     def count_classes(self, returned: Tensor) -> int:
         return returned.shape[1:].numel()

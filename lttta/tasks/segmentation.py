@@ -23,6 +23,7 @@ PALETTE = (np.arange(256)[:, None] * [97, 163, 53] % 256).astype(np.uint8)
 class Segmentation(Classification):
     name, unit, labels = "segmentation", "pixels", "masks"
     shape, dense = "(images, classes, height, width)", True
+    profile = name
 
     def fits(self, returned: Tensor) -> bool:
         return returned.ndim in (3, 4)
