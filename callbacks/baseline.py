@@ -14,12 +14,37 @@ from lttta.data.batch import Batch
 TIMED_EVERY = 16
 
 
+class Stopwatch:
+    """Times a device's work from now until `stop`. Only `seconds` waits for it."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.start = self.end = self._now()
+
+    def stop(self) -> "Stopwatch":
+        self.end = self._now()
+        return self
+
+    def seconds(self) -> float:
+        if self.device.type == "cpu":
+            return self.end - self.start
+        self.end.synchronize()
+        return self.start.elapsed_time(self.end) / 1000
+
+    def _now(self) -> Any:
+        if self.device.type == "cpu":
+            return time.perf_counter()
+        event = torch.get_device_module(self.device).Event(enable_timing=True)
+        event.record()
+        return event
+
+
 class Baseline(Callback):
     """Comes before the callbacks that read it.
 
     Attributes:
-        logits: The frozen model's on the latest batch, on the host.
-        own_seconds: What it took of the latest batch's time.
+        logits: The frozen model's on the latest batch.
+        own_seconds: What its passes have taken, as far as the clocks have been read.
         totals: Seconds and images, of the method's steps and then of the frozen model's passes.
         frozen_memory_mb: The peak after the frozen model's first batch, before the method's.
     """
@@ -27,42 +52,46 @@ class Baseline(Callback):
     def __init__(self, peak_memory_mb: Callable[[torch.device], float]) -> None:
         self.peak_memory_mb = peak_memory_mb
         self.logits: Tensor | None = None
-        self.own_seconds = self.clock = 0.0
+        self.own_seconds = 0.0
         self.totals = torch.zeros(2, 2, dtype=torch.float64)
         self.frozen_memory_mb: float | None = None
+        # For each: its row of the totals, its images, and whether it was a first, slow pass.
+        self._unread: list[tuple[Stopwatch, int, int, bool]] = []
 
     def on_test_batch_start(self, trainer: Trainer, pl_module: Any, batch: Batch, *_: Any) -> None:
-        learner, self.logits, self.own_seconds = pl_module.learner, None, 0.0
+        learner, self.logits = pl_module.learner, None
+        device = learner.network.device
         if len(batch.images) and (
             self.frozen_memory_mb is None or learner.steps % TIMED_EVERY == 1
         ):
             self._run(learner, batch)
-            self.frozen_memory_mb = self.frozen_memory_mb or self.peak_memory_mb(
-                batch.images.device
-            )
-        self.clock = time.perf_counter()
+            self.frozen_memory_mb = self.frozen_memory_mb or self.peak_memory_mb(device)
+        self._step = Stopwatch(device)
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
     ) -> None:
         learner = pl_module.learner
-        if len(outputs.cpu()):  # Which waits for the device.
-            self._count(0, time.perf_counter() - self.clock, len(outputs), learner.steps == 1)
+        if len(outputs):
+            self._unread += [(self._step.stop(), 0, len(outputs), learner.steps == 1)]
             if learner.frozen_logits is not None:
-                self.logits = learner.frozen_logits.cpu()
+                self.logits = learner.frozen_logits.detach()
             elif self.logits is None:
                 self._run(learner, batch)
 
     @torch.no_grad()
     def _run(self, learner: Any, batch: Batch) -> None:
-        start, frozen = time.perf_counter(), learner.frozen
-        self.logits = frozen.alone(frozen.scaled(batch.images)).cpu()
-        self.own_seconds = time.perf_counter() - start
-        self._count(1, self.own_seconds, len(batch.images), self.frozen_memory_mb is None)
+        clock, frozen = Stopwatch(learner.network.device), learner.frozen
+        self.logits = frozen.alone(frozen.scaled(batch.images))
+        self._unread += [(clock.stop(), 1, len(batch.images), self.frozen_memory_mb is None)]
 
-    def _count(self, row: int, seconds: float, images: int, warming_up: bool) -> None:
-        weight = 1e-6 if warming_up else 1  # It counts only if there is no other.
-        self.totals[row] += weight * torch.tensor([seconds, images])
+    def read_clocks(self) -> None:
+        for clock, row, images, warming_up in self._unread:
+            seconds = clock.seconds()
+            weight = 1e-6 if warming_up else 1  # It counts only if there is no other.
+            self.totals[row] += weight * torch.tensor([seconds, images])
+            self.own_seconds += row * seconds
+        self._unread = []
 
     def state_dict(self) -> dict[str, Any]:
         return {"totals": self.totals, "frozen_memory_mb": self.frozen_memory_mb}

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
 
-from lttta.callbacks.pieces import Pieces, chosen, error_of
+from lttta.callbacks.backlog import Recorder, Result
+from lttta.callbacks.decisions import chosen, error_of
 from lttta.core.task import per_image
-from lttta.data.batch import Batch, Segment
+from lttta.data.batch import Segment
+from lttta.tasks import Classification
 
 MOST_STRETCHES = 256
 
 
-class Changes(Callback):
+class Changes(Recorder):
     """Counts changed predictions in stretches, which double in length as the stream grows.
 
     Attributes:
@@ -22,18 +23,17 @@ class Changes(Callback):
         ends: The number and the path of the first changed image, and of the last.
     """
 
-    def __init__(self, pieces: Pieces) -> None:
-        self.pieces, self.length, self.seen = pieces, 1, 0
+    def __init__(self, task: Classification) -> None:
+        self.task, self.length, self.seen = task, 1, 0
         self.stretches = torch.zeros(MOST_STRETCHES, 4, dtype=torch.float64)
         self.ends: list[tuple[int, str]] = []
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
-        if not len(outputs):
+    def record(self, result: Result) -> None:
+        images, batch = len(result.logits), result.batch
+        if not images:
             return
         parts = []
-        for _rows, labels, logits, frozen in self.pieces.latest:
+        for _rows, labels, logits, frozen in result.pieces:
             assert frozen is not None
             changed = per_image(chosen(logits) != chosen(frozen))
             parts += [
@@ -45,8 +45,8 @@ class Changes(Callback):
                 ]
             ]
         counts = [torch.cat(each) for each in zip(*parts, strict=True)]
-        numbers = self.seen + torch.arange(len(outputs))
-        self.seen += len(outputs)
+        numbers = self.seen + torch.arange(images)
+        self.seen += images
         while self.seen > self.length * MOST_STRETCHES:
             merged = self.stretches.view(-1, 2, 4).sum(1)
             self.stretches, self.length = torch.cat([merged, 0 * merged]), 2 * self.length
@@ -62,7 +62,7 @@ class Changes(Callback):
         vars(self).update(state_dict)
 
 
-class PairedErrors(Callback):
+class PairedErrors(Recorder):
     """Keeps both models' errors on a labelled stream.
 
     Attributes:
@@ -71,21 +71,20 @@ class PairedErrors(Callback):
         classes: For each class, its count, and the method's and the frozen model's errors.
     """
 
-    def __init__(self, pieces: Pieces, segments: Sequence[Segment], classes: int) -> None:
-        self.pieces = pieces
+    def __init__(self, task: Classification, segments: Sequence[Segment], classes: int) -> None:
+        self.task = task
         self.starts = torch.tensor([0, *(segment.samples for segment in segments)]).cumsum(0)
         self.errors = torch.full((int(self.starts[-1]), 2), torch.nan, dtype=torch.float32)
         self.classes = torch.zeros(classes, 3, dtype=torch.float64)
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
+    def record(self, result: Result) -> None:
+        batch = result.batch
         places = self.starts[batch.segments] + torch.tensor(batch.positions, dtype=torch.long)
-        for rows, labels, logits, frozen in self.pieces.latest:
+        for rows, labels, logits, frozen in result.pieces:
             assert frozen is not None
             both, known = (logits, frozen), labels >= 0
             self.errors[places[rows]] = torch.stack([error_of(each, labels) for each in both], 1)
-            classes = self.pieces.task.classes_of(labels)
+            classes = self.task.classes_of(labels)
             for column, mask in enumerate([known, *(known & (chosen(z) != labels) for z in both)]):
                 self.classes[:, column] += classes[mask].bincount(minlength=len(self.classes))
 

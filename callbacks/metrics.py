@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 from torchmetrics import Metric
 
-from lttta.callbacks.pieces import Pieces, chosen, error_of
-from lttta.data.batch import Batch, Segment
-from lttta.tasks import Piece
+from lttta.callbacks.backlog import Recorder, Result
+from lttta.callbacks.decisions import chosen, error_of
+from lttta.data.batch import Segment
+from lttta.tasks import Classification, Piece
 
 BINS = 15
 CURVE_POINTS = 200
@@ -61,18 +61,23 @@ class Scores(Metric):
         }
 
 
-class DomainMetrics(Callback):
+class DomainMetrics(Recorder):
     """Scores a labelled stream, and keeps only the unfinished domains' metrics alive.
 
     Attributes:
         domains: The finished domains' results, by position in the stream.
         curve: Images seen, with the error since the previous point.
-        batch_error: The latest batch's error, in %.
     """
 
-    def __init__(self, segments: Sequence[Segment], pieces: Pieces, names: Sequence[str]) -> None:
-        self.segments, self.pieces, self.names = segments, pieces, names
-        self.baseline = pieces.baseline is not None
+    def __init__(
+        self,
+        segments: Sequence[Segment],
+        task: Classification,
+        names: Sequence[str],
+        baseline: bool,
+    ) -> None:
+        self.segments, self.task, self.names = segments, task, names
+        self.baseline = baseline
         self.spacing = sum(segment.samples for segment in segments) / CURVE_POINTS
         self.scores: dict[int, Scores] = {}
         # The task's own, of the method and then of the frozen model.
@@ -82,25 +87,24 @@ class DomainMetrics(Callback):
         self.domains: dict[int, dict[str, Any]] = {}
         self.curve: list[list[float]] = []
         self.seen, self.errors, self.errors_on_curve = 0, 0.0, 0.0
-        self.batch_error: float | None = None
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
-        self.batch_error, pieces = None, self.pieces.latest
+    def record(self, result: Result) -> None:
+        batch, pieces = result.batch, result.pieces
         for piece in pieces:
             segments = torch.tensor(batch.segments)[piece.rows]
             for segment in set(segments.tolist()):
                 self._score(segment, piece, segments == segment)
         if pieces:
             errors = sum(float(error_of(each.logits, each.labels).sum()) for each in pieces)
-            self._extend_curve(len(outputs), errors)
+            self._extend_curve(len(result.logits), errors)
+            result.values["batch/error"] = 100 * errors / len(result.logits)
+            result.values["batch/running_error"] = 100 * self.errors / self.seen
         for segment in batch.finished:
             if segment in self.scores:
                 self._finish(segment)
 
     def _open(self, segment: int) -> None:
-        made = (self.pieces.task.metric(len(self.names)) for _ in range(1 + self.baseline))
+        made = (self.task.metric(len(self.names)) for _ in range(1 + self.baseline))
         self.scores[segment] = Scores()
         self.task_scores[segment] = [metric for metric in made if metric is not None]
 
@@ -117,7 +121,6 @@ class DomainMetrics(Callback):
             metric.update(logits, labels)
 
     def _extend_curve(self, images: int, errors: float) -> None:
-        self.batch_error = 100 * errors / images
         self.seen += images
         self.errors += errors
         since = self.seen - (self.curve[-1][0] if self.curve else 0)
@@ -136,7 +139,7 @@ class DomainMetrics(Callback):
             **({"frozen_error": frozen_error} if self.baseline else {}),
         }
         for prefix, metric in zip(("", "frozen_"), self.task_scores.pop(index), strict=False):
-            own = self.pieces.task.scores(metric, self.names)
+            own = self.task.scores(metric, self.names)
             domain |= {prefix + name: value for name, value in own.items()}
 
     _SAVED = ("images", "frozen_errors", "domains", "curve", "seen", "errors", "errors_on_curve")

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from lttta.core.parts import LearnerView, Reset
 from lttta.errors import require
 
@@ -47,23 +50,27 @@ class Recovery(Reset):
     def __init__(self, threshold: float = 0.2) -> None:
         require("reset.threshold", threshold, 0)
         self.threshold = threshold
-        self.average: float | None = None
+
+    def attach(self, learner: LearnerView) -> None:
+        self.average = learner.weights.values.new_full((), torch.nan)  # NaN while there is none.
 
     def after_step(self, learner: LearnerView) -> None:
-        if "selected_entropy" not in learner.signals:
+        if not isinstance(latest := learner.signals.get("selected_entropy"), Tensor):
             return
-        latest = float(learner.signals["selected_entropy"])
-        self.average = latest if self.average is None else 0.9 * self.average + 0.1 * latest
-        if self.average < self.threshold:
-            learner.weights.values.copy_(learner.weights.start)
-            learner.events["resets"] += 1
-            self.average = None
+        # Where either is NaN, `fmax` gives the other.
+        average = 0.9 * self.average + 0.1 * latest
+        average = torch.where(average.isnan(), self.average.fmax(latest), average)
+        too_low, weights = average < self.threshold, learner.weights
+        torch.where(too_low, weights.start, weights.values, out=weights.values)
+        learner.events["resets"] = learner.events["resets"] + too_low
+        self.average = average.masked_fill(too_low, torch.nan)
 
     def on_reset(self, learner: LearnerView) -> None:
-        self.average = None
+        self.attach(learner)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"average": self.average}
+        return {"average": None if self.average.isnan() else float(self.average)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.average = state_dict["average"]
+        saved = state_dict["average"]
+        self.average = torch.full_like(self.average, torch.nan if saved is None else saved)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lttta.core.parts import LearnerView, Restoration
+from lttta.core.transfers import upload
 from lttta.errors import require
 
 
@@ -21,14 +22,14 @@ class StochasticRestoration(Restoration):
         self.probability = probability
 
     def after_step(self, learner: LearnerView) -> None:
-        if learner.updated and self.probability:
+        if self.probability and len(learner.weights):
             self.restore(learner, self.draw_mask(learner))
 
     def draw_mask(self, learner: LearnerView) -> Tensor:
         # On the host: GPUs of two kinds draw differently from one seed, and would drift apart.
         seed = int(learner.random("restoration").integers(2**63))
         draws = torch.rand(len(learner.weights), generator=torch.Generator().manual_seed(seed))
-        return (draws < self.probability).to(learner.weights.values.device)
+        return upload(draws < self.probability, learner.network.device)
 
 
 class FisherRestoration(Restoration):
@@ -43,7 +44,7 @@ class FisherRestoration(Restoration):
         self.quantile = quantile
 
     def after_step(self, learner: LearnerView) -> None:
-        if learner.updated:
+        if len(learner.weights):
             fisher = learner.weights.gradient.square()
             # Being below the interpolated quantile is being below the next value up.
             rank = math.ceil(self.quantile * (len(fisher) - 1))
@@ -63,5 +64,5 @@ class PullToSource(Restoration):
         self.rate = rate
 
     def after_step(self, learner: LearnerView) -> None:
-        if learner.updated:
-            learner.weights.values.lerp_(learner.weights.start, self.rate)
+        values = learner.weights.values
+        values.lerp_(learner.weights.start, learner.updated.to(values.dtype) * self.rate)

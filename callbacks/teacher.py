@@ -25,8 +25,8 @@ class EMATeacher(Teacher):
         return self.values
 
     def after_step(self, learner: LearnerView) -> None:
-        if learner.updated:
-            self.values.lerp_(learner.weights.values, 1 - self.decay)
+        rate = learner.updated.to(self.values.dtype) * (1 - self.decay)
+        self.values.lerp_(learner.weights.values, rate)
 
     def on_reset(self, learner: LearnerView) -> None:
         self.values.copy_(learner.weights.start)

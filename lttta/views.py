@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lttta.core.transfers import upload
 from lttta.errors import InputError, option
 
 BLUR_REACH = 2
@@ -44,21 +45,20 @@ class Views:
         order = random.permutation(len(COLOUR_CHANGES))
         factors = [random.uniform(*bounds) for bounds in COLOUR_CHANGES.values()]
         matrix = self._draw_matrix(random, *images.shape[2:])
-        drawn = torch.tensor([*factors, *matrix, random.uniform(0.001, 0.5)], dtype=images.dtype)
-        drawn = drawn.pin_memory() if images.is_cuda else drawn
-        drawn = drawn.to(images.device, non_blocking=images.is_cuda)
+        sigma = random.uniform(0.001, 0.5)
+        drawn = upload(torch.tensor([*factors, *matrix], dtype=images.dtype), images.device)
         images = images.contiguous()
         changes = list(COLOUR_CHANGES)
         for index in order:
             images = step(changes[index])(images, drawn[index].clone())
         margin = BLUR_REACH if self.blur_and_noise else 0
-        images = step(warp)(images, drawn[5:11].view(2, 3).clone(), margin, self.padding)
+        images = step(warp)(images, drawn[5:].view(2, 3).clone(), margin, self.padding)
         if not self.blur_and_noise:
             return images
         generator = torch.Generator(images.device).manual_seed(int(random.integers(2**63)))
         shape = (*images.shape[:2], *(side - 2 * margin for side in images.shape[2:]))
         noise = images.new_empty(shape).normal_(0, 0.005, generator=generator)
-        return blur(images, drawn[11]).add_(noise).clamp_(0, 1)
+        return blur(images, sigma).add_(noise).clamp_(0, 1)
 
     def logits(
         self, model: Model, images: Tensor, index: int, random: np.random.Generator, fused: bool
@@ -134,18 +134,18 @@ def warp(images: Tensor, matrix: Tensor, margin: int, padding: str) -> Tensor:
     return warped.view(*images.shape[:2], *grid.shape[:2])
 
 
-def blur(images: Tensor, sigma: Tensor) -> Tensor:
-    """A 5x5 Gaussian blur, which uses up the margin."""
-
-    def band(side: int) -> Tensor:
-        positions = torch.arange(side, dtype=images.dtype, device=images.device)
-        distance = positions - positions[BLUR_REACH:-BLUR_REACH, None]
-        # Taps too small to count would be denormal, which is slow on a CPU.
-        near = (distance.abs() <= BLUR_REACH) & (distance.abs() < 6 * sigma)
-        taps = torch.where(near, torch.exp(-0.5 * (distance / sigma) ** 2), 0)
-        return taps / taps.sum(1, keepdim=True)
-
-    return band(images.shape[2]) @ (images @ band(images.shape[3]).T)
+def blur(images: Tensor, sigma: float) -> Tensor:
+    """A 5x5 Gaussian blur, which uses up the margin. Taps too small to count are left out."""
+    reach = min(BLUR_REACH, math.ceil(6 * sigma) - 1)
+    taps = {at: math.exp(-0.5 * (at / sigma) ** 2) for at in range(-reach, reach + 1) if at}
+    for axis in (2, 3):
+        side = images.shape[axis] - 2 * BLUR_REACH
+        blurred = images.narrow(axis, BLUR_REACH, side)
+        for index, (at, tap) in enumerate(taps.items()):
+            add = blurred.add_ if index else blurred.add
+            blurred = add(images.narrow(axis, BLUR_REACH + at, side), alpha=tap)
+        images = blurred
+    return images / (1 + sum(taps.values())) ** 2
 
 
 def _grey(images: Tensor) -> Tensor:

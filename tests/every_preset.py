@@ -2,13 +2,19 @@
 
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 
 import torch
 from lightning.pytorch import Callback, Trainer
+from torch.utils._python_dispatch import TorchDispatchMode
+from torchvision.models import resnet18
 
+from lttta.core.learner import Learner
+from lttta.core.parallel import Processes
+from lttta.core.source import Source
 from lttta.data import StreamData
-from lttta.methods import building
+from lttta.methods import building, presets
 from lttta.module import Adaptation
 
 
@@ -38,7 +44,30 @@ def run_all(source, root, methods, devices):
     return kept
 
 
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.counts[operator.__name__.partition(".")[0]] += 1
+        return operator(*args, **kwargs or {})
+
+
+def operators_of_a_tent_step(processes):
+    """On a ResNet-18, which has 20 norms."""
+    torch.manual_seed(0)
+    method, cpu = building.build(presets.load("tent")["model"]), torch.device("cpu")
+    learner = Learner(Source(resnet18(), "resnet"), method, (32, 32), 6, cpu, processes=processes)
+    images = torch.rand(6, 3, 32, 32)
+    learner.step(images)
+    with Operators() as operators:
+        learner.step(images)
+    return dict(operators.counts)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     kept = run_all(*json.loads((folder / "arguments.json").read_text()))
-    torch.save(kept, folder / f"rank{torch.distributed.get_rank()}.pt")
+    ours = Processes(torch.distributed.get_rank(), torch.distributed.get_world_size())
+    torch.save((kept, operators_of_a_tent_step(ours)), folder / f"rank{ours.rank}.pt")

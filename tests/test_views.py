@@ -33,7 +33,7 @@ def test_one_warp_is_pad_affine_blur_crop_and_flip(seed, padding, mode):
     expected = reference.affine(expected, angle, shift, scale, 0.0, InterpolationMode.BILINEAR)
     expected = reference.center_crop(reference.gaussian_blur(expected, 5, sigma), 32)
     matrix = torch.tensor(views.inverse_affine(angle, scale, shift, mirror)).view(2, 3).double()
-    actual = views.blur(views.warp(batch, matrix, 2, padding), torch.tensor(sigma))
+    actual = views.blur(views.warp(batch, matrix, 2, padding), sigma)
     torch.testing.assert_close(actual, expected.flip(3) if mirror else expected, rtol=0, atol=1e-5)
 
 

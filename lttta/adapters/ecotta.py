@@ -96,7 +96,7 @@ class MetaNetwork(nn.Module):
         self.conv_norm = nn.BatchNorm2d(leaving[1])
         self.processes = network.processes
         self.entering: Tensor | None = None
-        self.latest: tuple[Tensor, Tensor, bool] | None = None
+        self.latest: tuple[Tensor, Tensor, int] | None = None
 
     def forward(self, entering: Tensor, leaving: Tensor) -> Tensor:
         return self.norm(leaving) + self.conv_norm(self.conv(entering)).relu()
@@ -117,7 +117,7 @@ class MetaNetwork(nn.Module):
         try:
             gaps = at_least_float32(self(entering, leaving) - leaving).abs()
         finally:
-            self.processes.sharded = False
+            self.processes.sharded = 0
         if not sharded:
             return gaps.mean()
         total, count = self.processes.sum(torch.stack([gaps.sum(), gaps.new_tensor(gaps.numel())]))

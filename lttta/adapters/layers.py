@@ -5,11 +5,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import skip_init
 
+from lttta.core.preparing import Preparable
+
 # Up to this width, one dense convolution is quicker than a grouped and a point-wise one.
-DENSE_UP_TO = 64
+DENSE_UP_TO = 32
 
 
-class ConvAdapter(nn.Module):
+class ConvAdapter(Preparable):
     """FEATHER's adapter: a group-wise 3x3 convolution plus a point-wise one."""
 
     def __init__(self, channels: int, group_size: int) -> None:
@@ -23,9 +25,15 @@ class ConvAdapter(nn.Module):
         nn.init.dirac_(self.point.weight)
 
     def forward(self, inputs: Tensor, output: Tensor) -> Tensor:
+        weight, bias, *point = self.prepared or self.prepare()
+        mixed = F.conv2d(output, weight, bias, padding=1, groups=len(weight) // weight.shape[1])
+        return mixed.add_(F.conv2d(output, point[0])) if point else mixed
+
+    def prepare(self) -> tuple[Tensor, ...]:
+        """The 3x3 weight and the one bias, then the point-wise weight unless that is in them."""
         if self.point.out_channels <= DENSE_UP_TO:
-            return F.conv2d(output, *self.dense(), padding=1)
-        return self.group(output) + self.point(output)
+            return self.dense()
+        return self.group.weight, self.group.bias + self.point.bias, self.point.weight
 
     def dense(self) -> tuple[Tensor, Tensor]:
         """The weight and bias of the one 3x3 convolution that equals the adapter."""

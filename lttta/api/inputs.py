@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from lttta.core.source import Source
+from lttta.core.transfers import upload
 from lttta.data.geometry import Geometry
 from lttta.data.images import upright_rgb
 from lttta.errors import InputError
@@ -50,10 +51,9 @@ class Inputs:
 
     def undo_normalization(self, images: Tensor) -> Tensor:
         images = images.to(torch.promote_types(images.dtype, torch.float32))
-        mean, std = self.source.mean or (0,), self.source.std or (1,)
-        return images * images.new_tensor(std).view(-1, 1, 1) + images.new_tensor(mean).view(
-            -1, 1, 1
-        )
+        both = [self.source.mean or (0,), self.source.std or (1,)]
+        mean, std = (upload(torch.tensor(v, dtype=images.dtype), images.device) for v in both)
+        return images * std.view(-1, 1, 1) + mean.view(-1, 1, 1)
 
     def _from_one(self, image: Any) -> Tensor:
         if isinstance(image, Tensor):
@@ -82,7 +82,7 @@ class Inputs:
         if images.dtype == torch.uint8:
             return images
         images = self.undo_normalization(images) if self.normalized else images
-        low, high = (float(end) for end in images.detach().aminmax())
+        low, high = finite_range(images)
         slack = 1 if self.normalized else 0.25  # Bicubic resizing overshoots a little.
         if low < -slack or high > 1 + slack:
             remedy = (
@@ -102,8 +102,14 @@ def checked(images: Tensor) -> Tensor:
         raise InputError(f"Pass {LAYOUT}, not {tuple(images.shape)}. Perhaps {hint}?")
     if images.dtype != torch.uint8 and not images.is_floating_point():
         raise InputError(f"Pass uint8 images, or floats in [0, 1], not {images.dtype}.")
-    if images.is_floating_point() and not math.isfinite(images.detach().abs().max()):
+    return images.expand(-1, 3, -1, -1)
+
+
+def finite_range(images: Tensor) -> tuple[float, float]:
+    """The least and the greatest pixel, for one wait."""
+    low, high = torch.stack(images.detach().aminmax()).tolist()
+    if not math.isfinite(low + high):
         raise InputError(
             "The batch holds NaN or infinite pixels, and was not used. Drop those images."
         )
-    return images.expand(-1, 3, -1, -1)
+    return low, high

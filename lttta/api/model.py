@@ -5,13 +5,13 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lttta.api.inputs import Images, Inputs, checked
+from lttta.api.inputs import Images, Inputs, checked, finite_range
 from lttta.api.lazy_learner import LazyLearner
 from lttta.core.outputs import replaced
 from lttta.errors import InputError, python_wording
@@ -55,7 +55,7 @@ class AdaptedModel(nn.Module):
     ) -> Any:
         if images is None and pixel_values is None and len(others) == 1:
             (images,), others = others.values(), {}  # Under the model's own name for them.
-        if hasattr(self, "main_input_name") and isinstance(images, Tensor) and images.min() < -0.25:
+        if hasattr(self, "main_input_name") and _is_normalized(images):
             pixel_values = images  # As a transformers model takes them, by position.
         asked = (name for name, value in others.items() if value is not None and value is not False)
         if unknown := [name for name in asked if name != "return_dict"]:
@@ -63,6 +63,7 @@ class AdaptedModel(nn.Module):
         with self._turn():
             if pixel_values is not None:
                 batch = self._inputs.undo_normalization(checked(pixel_values))
+                finite_range(batch)
                 batch = batch.flip(1) if self._inputs.source.bgr else batch
             elif self._guessed and not self._inputs.normalized:
                 raise InputError(
@@ -151,3 +152,7 @@ class AdaptedModel(nn.Module):
     def _turn(self) -> Iterator[None]:
         with self._lock, python_wording(), torch.inference_mode(False), torch.no_grad():
             yield
+
+
+def _is_normalized(images: Images | None) -> TypeGuard[Tensor]:
+    return isinstance(images, Tensor) and images.is_floating_point() and bool(images.min() < -0.25)

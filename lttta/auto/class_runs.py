@@ -49,7 +49,7 @@ class ClassRuns(nn.Module):
         return bool(repeats - chance > DEVIATIONS * variance**0.5)
 
     def forward(self, logits: Tensor, spectra: np.ndarray) -> Tensor:
-        host = logits.float().cpu().numpy()
+        host = logits.float().numpy()
         self._count(host, spectra)
         bonuses = self._filter(host, margin=self.tally[3] / self.tally[0] + 1e-6)
         if not self.found:

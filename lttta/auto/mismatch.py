@@ -17,6 +17,7 @@ from lttta.auto.statistics import GuidedNorm, StatisticsBank, early_and_late, im
 from lttta.auto.window import Window
 from lttta.auto.windowed import WindowedObjective
 from lttta.core.parts import LearnerView, Outcome
+from lttta.core.transfers import download, rows_of, upload
 from lttta.errors import option, require
 
 # While adapting, the least repair eases by this factor, against flicker.
@@ -68,6 +69,7 @@ class MismatchGate(WindowedObjective):
         self.watched = self.late or early
         width = 2 + 2 * sum(norm.num_features for norm in self.watched)
         self.register_buffer("sums", learner.weights.values.new_zeros(2, width))
+        self.probed = torch.zeros(())  # The first of the sums, on the host.
         self.share, self.since, self.adapted = 0.0, 0, 0
         if not early:
             self.notes = [
@@ -83,9 +85,13 @@ class MismatchGate(WindowedObjective):
     def _admitted(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
         if not self.watched:
             return Outcome(logits := learner.frozen(images), (), logits)
-        self.sums *= (1 - 1 / self.size) ** len(images)
+        kept = (1 - 1 / self.size) ** len(images)
+        self.sums *= kept
+        self.probed *= kept
         outcome = self._predict(learner, images, slots)
-        if not (outcome.logits.isfinite().all() and self.sums.isfinite().all()):
+        finite = outcome.logits.isfinite().all() & self.sums.isfinite().all()
+        finite, self.probed = download((finite, self.sums[0, 0].clone()))
+        if not finite:
             self._forget_all()
         self.adapted += len(images) * (self.share > 0)
         return outcome
@@ -93,27 +99,26 @@ class MismatchGate(WindowedObjective):
     def _forget(self, count: int) -> None:
         super()._forget(count)
         self.sums.zero_()
+        self.probed.zero_()
         self.share = 0.0
 
     def _predict(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
         numbers = np.arange(self.window.end - len(images), self.window.end)
-        lacking = 2 * self.fewest_images - float(self.sums[0, 0])
+        lacking = 2 * self.fewest_images - float(self.probed)
         probed = (numbers % self.probe_every == 0) | (np.arange(len(images)) < lacking - 1)
         probed |= bool(self.share) and not self.steady or not learner.network.takes_one_image
-        rows, rest = (torch.from_numpy(each) for each in (probed, ~probed))
         both = []
         if probed.any():
-            both = [
-                self._probe(learner, images[rows], slots[probed], early) for early in (False, True)
-            ]
+            chosen = rows_of(images, probed), slots[probed]
+            both = [self._probe(learner, *chosen, early) for early in (False, True)]
             self._decide(learner, len(images))
         share = float(self.share > 0) if self.steady else self.share
         passes = {}
         for early in [False] * (share < 1) + [True] * (share > 0):
             parts = [both[early]] if both else []
-            if rest.any():
-                parts += [self._pass(learner, images[rest], slots[~probed], early)]
-            order = torch.from_numpy(np.argsort(~probed, kind="stable").argsort())
+            if not probed.all():
+                parts += [self._pass(learner, rows_of(images, ~probed), slots[~probed], early)]
+            order = upload(np.argsort(~probed, kind="stable").argsort(), images.device)
             passes[early] = torch.cat(parts)[order] if len(parts) > 1 else parts[0]
         logits = passes[False].lerp(passes[True], share) if len(passes) > 1 else passes[share > 0]
         return Outcome(logits, (), passes.get(False))
@@ -143,8 +148,9 @@ class MismatchGate(WindowedObjective):
         return logits
 
     def _decide(self, learner: LearnerView, count: int) -> None:
-        (images, _), (frozen_entropy, entropy) = self.sums[:, :2].T.tolist()
-        before, after = (_mismatch(self.watched, row[2:] / row[0]) for row in self.sums)
+        gaps = torch.stack([_mismatch(self.watched, row[2:] / row[0]) for row in self.sums])
+        found = torch.cat([self.sums[:, :2].T, gaps[None]]).tolist()
+        (images, _), (frozen_entropy, entropy), (before, after) = found
         after = after if self.late else before / 2  # With no late norms to ask, an even blend.
         # Statistics that take out what the images really share make the model less sure.
         doubt = math.log((entropy + 1e-12) / (frozen_entropy + 1e-12))
@@ -175,9 +181,10 @@ class MismatchGate(WindowedObjective):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.share, self.since, self.adapted = state["share"], state["since"], state["adapted"]
+        self.probed = self.sums[0, 0].to("cpu", copy=True)
 
 
-def _mismatch(norms: list[GuidedNorm], moments: Tensor) -> float:
+def _mismatch(norms: list[GuidedNorm], moments: Tensor) -> Tensor:
     """The mean of |mean − source mean| / source deviation + |ln(deviations' ratio)|."""
     gaps = []
     for norm, own in zip(norms, moments.split([2 * n.num_features for n in norms]), strict=True):
@@ -189,4 +196,4 @@ def _mismatch(norms: list[GuidedNorm], moments: Tensor) -> float:
                 (mean - norm.running_mean).abs() / source.sqrt() + (found / source).log().abs() / 2
             ).mean()
         ]
-    return float(torch.stack(gaps).mean())
+    return torch.stack(gaps).mean()

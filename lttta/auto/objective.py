@@ -18,6 +18,7 @@ from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
 from lttta.auto.windowed import WindowedObjective
 from lttta.core.parts import LearnerView, Outcome
+from lttta.core.transfers import upload
 from lttta.errors import InputError, option
 
 PIECE = 32
@@ -84,14 +85,15 @@ class EvidenceGate(WindowedObjective):
     def _admitted(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
         passes = Passes(learner, self.bank, self.window, images, slots, self.can.early)
         if self._probe(passes):
-            self._decide(learner, len(images))
+            self._decide(learner, len(images), float(passes.read(self.bank.distance())))
         logits = self._predict(passes)
         if not logits.amax(1).isfinite().all():
             self._forget_all()
             return Outcome(passes("frozen"))
         self.adapted += len(images) * self.decision.adapting
         with_prior = self.runs(logits, self.window.spectra[slots]) if self.class_runs else logits
-        return Outcome(with_prior if self._uses_prior else logits, (), passes.at_hand("frozen"))
+        logits = upload(with_prior if self._uses_prior else logits, images.device)
+        return Outcome(logits, (), passes.at_hand("frozen"))
 
     @property
     def _uses_prior(self) -> bool:
@@ -112,7 +114,7 @@ class EvidenceGate(WindowedObjective):
         passes.probe(network, "control", controls)
         return bool((pairs | views | controls).any())
 
-    def _decide(self, learner: LearnerView, count: int) -> None:
+    def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
         found, before = weigh(self.window), self.decision
         if found is not None:
             content = self._lasting_content(found, count)
@@ -120,7 +122,7 @@ class EvidenceGate(WindowedObjective):
                 content=content,
                 repeats=self.runs.found,
                 reference_distance=self._distance() if self.reference else math.nan,
-                distance=self.bank.distance(),
+                distance=distance,
             )
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         self.decision = self.thresholds.decide(found, before, self.can)
@@ -139,13 +141,16 @@ class EvidenceGate(WindowedObjective):
         return math.exp(self.content[1] / self.content[0])
 
     def _predict(self, passes: Passes) -> Tensor:
-        decision = self.decision
+        """On the host."""
+        decision, forms = self.decision, ["image"]
         passes.by_likeness = decision.by_likeness
-        logits = passes(self._network)
         if decision.adapting and decision.mirrored and not self.steady:
-            logits = (logits + passes(self._network, "view")) / 2
-        if decision.early and not self.steady:
-            frozen = passes("frozen")
+            # Without statistics of its own a model has less to gain by them, and more by views.
+            forms += ["view", "moved"] if self.can.borrowed or not self.can.early else ["view"]
+        logits = torch.stack([passes(self._network, form) for form in forms]).mean(0)
+        blends = decision.early and not self.steady
+        logits, frozen = passes.read((logits, passes("frozen") if blends else None))
+        if frozen is not None:
             if decision.late:  # The late statistics take the lean out of the other logits.
                 frozen = frozen - passes.mean_of_similar("frozen")
             share = max(decision.frozen_share, TINY)  # A masked logit times zero would be NaN.

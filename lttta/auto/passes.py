@@ -9,9 +9,10 @@ from torch import Tensor
 
 from lttta.auto.spectra import distances
 from lttta.auto.statistics import StatisticsBank
-from lttta.auto.views import mirrored, upside_down
+from lttta.auto.views import mirrored, moved, upside_down
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView
+from lttta.core.transfers import Tree, download, rows_of, upload
 
 # How each form is made, whose statistics it takes, and whether it adds to them. A control has its
 # image's style.
@@ -19,11 +20,12 @@ FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
     "image": (lambda images: images, 0, True),
     "control": (upside_down, 0, False),
     "view": (mirrored, 1, True),
+    "moved": (moved, 0, False),
 }
 
 
 class Passes:
-    """A pass has a network ("frozen", "early" or "late") and a form ("image", "view", "control").
+    """A pass has a network ("frozen", "early" or "late") and one of the `FORMS`.
 
     Args:
         slots: Where the window has put the images.
@@ -43,23 +45,27 @@ class Passes:
         self.images, self.slots, self.adapts = images, slots, adapts
         self.by_likeness = False
         self.made: dict[tuple[str, str], tuple[Tensor, np.ndarray]] = {}
+        self.unread: list[tuple[str, np.ndarray, Tensor]] = []
 
     def __call__(self, network: str, form: str = "image", rows: np.ndarray | None = None) -> Tensor:
         """The logits of the images in a mask of rows, or of all."""
         count = len(self.images)
         key = network if self.adapts else "frozen", form
-        if key not in self.made:
-            self.made[key] = (
-                self.images.new_empty(count, self.learner.classes),
-                np.zeros(count, bool),
-            )
-        (logits, done), rows = self.made[key], np.ones(count, bool) if rows is None else rows
+        logits, done = self.made.get(key, (None, np.zeros(count, bool)))
+        rows = np.ones(count, bool) if rows is None else rows
         if (missing := rows & ~done).any():
             # A model that cannot take one image looks across its batch.
             missing |= not self.learner.network.takes_one_image
-            logits[torch.from_numpy(missing)] = self._run(*key, missing)
-            done |= missing
-        return logits[torch.from_numpy(rows)]
+            new = self._run(*key, missing)
+            if not missing.all():
+                logits = new.new_empty(count, new.shape[1]) if logits is None else logits
+                new = logits.index_copy(0, upload(missing.nonzero()[0], new.device), new)
+            logits, _ = self.made[key] = new, done | missing
+        return (
+            self.images.new_empty(0, self.learner.classes)
+            if logits is None
+            else rows_of(logits, rows)
+        )
 
     def at_hand(self, network: str) -> Tensor | None:
         """The images' logits, if all have had that pass."""
@@ -68,7 +74,7 @@ class Passes:
 
     def _run(self, network: str, form: str, rows: np.ndarray) -> Tensor:
         make, view, keep = FORMS[form]
-        images, slots = make(self.images[torch.from_numpy(rows)]), self.slots[rows]
+        images, slots = make(rows_of(self.images, rows)), self.slots[rows]
         guided: AbstractContextManager = nullcontext()
         if network != "frozen":
             guided = self.bank.guiding(slots, self._likeness[rows], view, network == "late", keep)
@@ -76,14 +82,21 @@ class Passes:
             logits = (self.learner.frozen if network == "frozen" else self.learner.network)(images)
         if form == "image" and network != "late":
             for kind in (network,) if self.adapts else ("frozen", "early"):
-                self.window.record(kind, slots, logits.float().cpu().numpy())
+                self.unread.append((kind, slots, logits))
         return logits
+
+    def read(self, more: Tree) -> Tree:
+        """Record the passes so far in the window, and bring `more` to the host in the same wait."""
+        (records, more), self.unread = download((self.unread, more)), []
+        for kind, slots, logits in records:
+            self.window.record(kind, slots, logits.float().numpy())
+        return more
 
     def mean_of_similar(self, kind: str) -> Tensor:
         """For each image, the other images' mean logits, weighted as the statistics are."""
         others = self._likeness.copy()
         others[np.arange(len(others)), self.slots] = 0
-        return torch.from_numpy(self.window.mean(kind, others)).to(self.images)
+        return torch.from_numpy(self.window.mean(kind, others)).to(self.images.dtype)
 
     @property
     def _likeness(self) -> np.ndarray:
@@ -94,4 +107,4 @@ class Passes:
         """Record how the view or the control changes those images' logits."""
         if rows.any():
             change = self(network, "image", rows) - self(network, form, rows)
-            self.window.record(form, self.slots[rows], change.float().cpu().numpy())
+            self.unread.append((form, self.slots[rows], change))

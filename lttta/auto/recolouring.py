@@ -1,15 +1,16 @@
 """Matching the whole covariance of one layer's channels to the reference's."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lttta.core.parallel import Processes, at_least_float32
+from lttta.core.transfers import HostBuffers, download, upload
 
 # This share of the mean variance is added to each channel's, so that faint directions stay faint.
 SHRINKAGE = 0.2
 
 
-class Recolouring(nn.Module):
+class Recolouring(HostBuffers):
     """Follows a norm that gives the reference's means, and moves its output as little as it can.
 
     The map is the optimal transport between two Gaussians. A patch embedding is linear, so there it
@@ -27,6 +28,7 @@ class Recolouring(nn.Module):
     total: Tensor
     counts: Tensor
     matrix: Tensor
+    on_host = ("counts",)
 
     def __init__(self, mean: Tensor, covariance: Tensor, views: int) -> None:
         super().__init__()
@@ -35,7 +37,7 @@ class Recolouring(nn.Module):
         self.register_buffer("mean", mean.clone())
         self.register_buffer("covariance", covariance.clone())
         self.register_buffer("total", covariance.new_zeros(views, *covariance.shape))
-        self.register_buffer("counts", mean.new_zeros(views, 2))
+        self.register_buffer("counts", torch.zeros(views, 2, dtype=mean.dtype))
         self.register_buffer("matrix", torch.eye(len(mean)).repeat(views, 1, 1).to(mean))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -46,21 +48,21 @@ class Recolouring(nn.Module):
             mapped = centred @ self.matrix[self.view] + self.mean
         return mapped.movedim(-1, 1).to(features.dtype)
 
-    def fade(self, kept: Tensor) -> None:
+    def fade(self, kept: float) -> None:
         self.total *= kept
         self.counts[:, 0] *= kept
 
     def _count(self, tokens: Tensor, processes: Processes) -> None:
         rows = tokens.flatten(0, 1).nan_to_num(0, 0, 0)
-        sums = rows.T @ rows / tokens.shape[1], rows.new_full((), len(tokens))
-        total, images = map(processes.sum, sums) if processes.sharded else sums
-        total, counts = self.total[self.view].add_(total), self.counts[self.view].add_(images)
+        own = rows.T @ rows / tokens.shape[1]
+        total = self.total[self.view].add_(processes.sum(own) if processes.sharded else own)
+        counts = self.counts[self.view].add_(processes.sharded or len(tokens))
         held, new = counts.tolist()
         if new > held / 8:  # A fit costs about as much as a pass.
             counts[1] = 0
-            self.matrix[self.view].copy_(
-                _transport(total + self.covariance, held + 1, self.covariance)
-            )
+            total, target = download((total, self.covariance))
+            matrix = _transport(total + target, held + 1, target)
+            self.matrix[self.view] = upload(matrix, self.matrix.device)
 
 
 def _transport(total: Tensor, images: float, target: Tensor) -> Tensor:
@@ -69,7 +71,7 @@ def _transport(total: Tensor, images: float, target: Tensor) -> Tensor:
 
 
 def _shrunk(covariance: Tensor) -> Tensor:
-    covariance = covariance.cpu().double()
+    covariance = covariance.double()
     return covariance + SHRINKAGE * covariance.diag().mean() * torch.eye(len(covariance))
 
 

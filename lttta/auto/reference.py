@@ -36,7 +36,7 @@ def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]
 
     def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
         features = output.movedim(_channel_axis(network, name), 1)
-        sums[name] += moments_of(features).double() * len(output) / len(images)
+        sums[name] += moments_of(features).cpu().double() * len(output) / len(images)
         if len(sites) == 1 and _embeds_patches(layer):
             rows = features.movedim(1, -1).flatten(0, -2).cpu().double()
             products.append(rows.T @ rows / len(rows) * len(output) / len(images))

@@ -16,7 +16,7 @@ SHORTEST_SIDE = 4
 
 def spectra(images: Tensor) -> np.ndarray:
     """Each image's log power in rings of frequency, and its mean colour."""
-    window, rings = (each.to(images) for each in _window_and_rings(*images.shape[2:]))
+    window, rings = _window_and_rings(*images.shape[2:], images.dtype, images.device)
     colours = images.mean((2, 3), True)
     waves = torch.fft.rfft2((images - colours) * window, norm="ortho")
     power = (waves.real.square() + waves.imag.square()).mean(1).flatten(1)
@@ -24,14 +24,17 @@ def spectra(images: Tensor) -> np.ndarray:
 
 
 @lru_cache(4)
-def _window_and_rings(height: int, width: int) -> tuple[Tensor, Tensor]:
+def _window_and_rings(
+    height: int, width: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
     # Some frequencies lie on a ring's edge, where the default dtype's rounding would place them.
     fixed = torch.float32
     down, across = (torch.hann_window(n + 2, False, dtype=fixed)[1:-1] for n in (height, width))
     rows, columns = torch.fft.fftfreq(height, dtype=fixed), torch.fft.rfftfreq(width, dtype=fixed)
     radius = torch.hypot(rows[:, None], columns)
     band = (radius.flatten() * 2**0.5 * RINGS).long().clamp(max=RINGS - 1)
-    return down[:, None] * across, F.normalize(F.one_hot(band, RINGS).float(), p=1, dim=0)
+    rings = F.normalize(F.one_hot(band, RINGS).float(), p=1, dim=0)
+    return (down[:, None] * across).to(device, dtype), rings.to(device, dtype)
 
 
 def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from lttta.auto.views import VIEWS
 from lttta.core.network import Network
 from lttta.core.parallel import Processes, at_least_float32
 from lttta.core.statistics import Statistics, StreamNorm, is_frozen_batchnorm
+from lttta.core.transfers import HostBuffers, rows_of, upload
 from lttta.errors import require
 
 
@@ -92,7 +93,7 @@ def image_moments(features: Tensor) -> Tensor:
     return torch.cat([values.sum(1), (values * values).sum(1)], 1) / values.shape[1]
 
 
-class StatisticsBank(nn.Module):
+class StatisticsBank(HostBuffers):
     """The moments of the window's images and of their views, at every norm.
 
     Attributes:
@@ -102,6 +103,7 @@ class StatisticsBank(nn.Module):
     """
 
     filled: Tensor
+    on_host = ("filled",)
 
     def __init__(self, network: Network, window: int, late: bool) -> None:
         super().__init__()
@@ -118,28 +120,29 @@ class StatisticsBank(nn.Module):
         self.recolouring = after if isinstance(after, Recolouring) else None
 
     def clear(self, slots: np.ndarray) -> None:
-        before = self.filled[0, 0].sum()
-        self.filled[:, :, torch.from_numpy(slots)] = False
+        filled = self.filled.numpy()
+        before = filled[0, 0].sum()
+        filled[:, :, slots] = False
         if self.recolouring is not None:
-            self.recolouring.fade(self.filled[0, 0].sum() / before.clamp(min=1))
+            self.recolouring.fade(filled[0, 0].sum() / max(1, before))
 
     def wipe(self) -> None:
         """A weight of zero does not hide a NaN."""
         for buffer in self.buffers():
             buffer.copy_(buffer.nan_to_num(0, 0, 0))
 
-    def distance(self) -> float:
+    def distance(self) -> Tensor | float:
         """From the source's statistics to the window's at the first norm, in images' deviations."""
-        if not self.early or (filled := self.filled[0, 0]).sum() < 2:
+        if not self.early or (filled := self.filled.numpy()[0, 0]).sum() < 2:
             return 0.0
-        moments, norm = self.get_buffer("moments_0")[0, :-1][filled], self.early[0]
+        moments, norm = rows_of(self.get_buffer("moments_0")[0, :-1], filled), self.early[0]
         mean, square = moments.chunk(2, 1)
         offset = mean - norm.running_mean
         power = (offset**2 + (square - mean**2).relu() + norm.eps) / (norm.running_var + norm.eps)
         gaps = torch.cat([offset.mean(0), power.mean(0).log()])
         deviations = torch.cat([offset.std(0), power.log().std(0)])
         # Capped, so that a few channels which hardly vary cannot decide it.
-        return float((gaps / (deviations + 1e-6)).square().clamp(max=9).mean().sqrt())
+        return (gaps / (deviations + 1e-6)).square().clamp(max=9).mean().sqrt()
 
     def likeness(self, distances: np.ndarray) -> np.ndarray:
         """A Gaussian kernel. Its floor keeps products from becoming denormal, which is slow."""
@@ -158,13 +161,13 @@ class StatisticsBank(nn.Module):
             keep: Whether the images' own moments are added first.
         """
         groups = [self.early, self.late] if late else [self.early]
-        own = torch.from_numpy(slots).to(self.filled.device) if keep else None
-        if own is not None:
-            self.filled[view, : len(groups), own] = True
-        filled, buffers = self.filled[view].cpu().numpy(), self.buffers()
+        filled, buffers = self.filled.numpy()[view], self.buffers()
+        filled[: len(groups), slots] |= keep
         for depth, norms in enumerate(filter(None, groups)):
             weights = _weights(likeness * filled[depth], norms[0].settings.source_images)
-            weights = weights.to(norms[0].running_mean)
+            like = norms[0].running_mean
+            weights = upload(weights.to(like.dtype), like.device)
+            own = upload(slots, like.device) if keep else None
             for norm in norms:
                 norm.guide = Guide(next(buffers)[view], weights, own)
         if self.recolouring is not None:

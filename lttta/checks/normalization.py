@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from lttta.checks.probes import Probes
 from lttta.checks.refusal import refusal
 from lttta.checks.stem import Stem, run_stem
-from lttta.core.health import moments_of, shift
+from lttta.core.health import moments_of, shift, source_moments
 from lttta.core.network import Network
 from lttta.errors import option, worded
 
@@ -120,7 +120,7 @@ def _refuse_too_strong(frozen: Network, norm: _BatchNorm, images: Tensor) -> Non
     def shift_of(images: Tensor) -> float:
         stem = run_stem(frozen, images)
         assert stem is not None and stem.at_norm is not None
-        return shift(norm, moments_of(stem.at_norm))
+        return shift(source_moments(norm), moments_of(stem.at_norm))
 
     given = shift_of(images)
     for mean, std in MILDER if given > FITS else ():

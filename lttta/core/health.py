@@ -33,12 +33,18 @@ class Health:
         self.every = method.health_every
         self.frozen, self.weights = frozen, weights
         self.norm = frozen.first_norm()
+        self.source = source_moments(self.norm) if self.norm else None
         self.forget()
 
     def forget(self) -> None:
-        # Sums over images, which fade as more arrive.
+        # Sums over images, which fade as more arrive. They stay on the device until they are read.
         self.sums: dict[str, Tensor] = {}
-        self.collapsed_at: int | None = None
+        self._collapsed_at = torch.zeros((), dtype=torch.long, device=self.frozen.device)
+
+    @property
+    def collapsed_at(self) -> int | None:
+        """The first step at which learning had narrowed the predictions to a few classes."""
+        return int(self._collapsed_at) or None
 
     def observe(self, images: Tensor, logits: Tensor, step: int) -> None:
         self._add(len(logits), predicted=_histogram(logits))
@@ -57,8 +63,7 @@ class Health:
     def probe(self, images: Tensor, logits: Tensor, step: int) -> None:
         """Run the frozen model on a batch for which the method gave `logits`."""
         with self.norm.register_forward_pre_hook(self._record) if self.norm else nullcontext():
-            frozen = self.frozen.alone(images).softmax(1).cpu()
-        logits = logits.cpu()
+            frozen = self.frozen.alone(images).softmax(1)
         self._add(
             len(images),
             probed=_histogram(logits),
@@ -66,25 +71,24 @@ class Health:
             agreed=per_image(logits.argmax(1) == frozen.argmax(1)).sum(),
             confidence=per_image(frozen.amax(1)).sum(),
         )
-        own, reference = self.sums["probed"], self.sums["frozen"]
-        narrowed = (
-            _diversity(own) < max(1.3, _diversity(reference) / 4) < _diversity(reference) / 1.5
-        )
+        own, reference = _diversity(self.sums["probed"]), _diversity(self.sums["frozen"])
+        few = (reference / 4).clamp(min=1.3)
+        narrowed = (own < few) & (few < reference / 1.5) & (self.sums["probed"].sum() >= 16)
         # Only learning collapses.
-        if narrowed and self.weights.moved() and own.sum() >= 16:
-            self.collapsed_at = self.collapsed_at or step
+        first = narrowed & self.weights.moved() & (self._collapsed_at == 0)
+        self._collapsed_at = self._collapsed_at.masked_fill(first, step)
 
-    def signs(self) -> dict[str, float]:
-        """The signs that can be given so far."""
-        sums, signs = self.sums, {}
+    def signs(self, sums: dict[str, Tensor]) -> dict[str, float]:
+        """Those that can be given so far, from a copy of `sums` on the host."""
+        signs = {}
         if "predicted" in sums:
-            signs["diversity"] = _diversity(sums["predicted"])
+            signs["diversity"] = float(_diversity(sums["predicted"]))
         if "probed" in sums:
             count = sums["probed"].sum()
             signs["agreement"] = float(sums["agreed"] / count)
             signs["frozen_confidence"] = float(sums["confidence"] / count)
-        if "moments" in sums and self.norm is not None:
-            signs["shift"] = shift(self.norm, sums["moments"] / sums["probed"].sum())
+        if "moments" in sums and self.source is not None:
+            signs["shift"] = shift(self.source, sums["moments"] / sums["probed"].sum())
         return signs
 
     def _record(self, norm: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -93,36 +97,42 @@ class Health:
     def _add(self, images: int, **sums: Tensor) -> None:
         kept = (1 - 1 / WINDOW) ** images
         for name, value in sums.items():
-            self.sums[name] = value.double() + kept * self.sums.get(name, 0)
+            self.sums[name] = value.float() + kept * self.sums.get(name, 0)
 
     def state_dict(self) -> dict[str, Any]:
         return {"sums": dict(self.sums), "collapsed_at": self.collapsed_at}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.sums = {name: value.cpu() for name, value in state_dict["sums"].items()}
-        self.collapsed_at = state_dict["collapsed_at"]
+        device = self.frozen.device
+        self.sums = {name: value.float().to(device) for name, value in state_dict["sums"].items()}
+        self._collapsed_at = torch.full_like(self._collapsed_at, state_dict["collapsed_at"] or 0)
 
 
 def moments_of(features: Tensor) -> Tensor:
-    """Each channel's mean and mean square, on the host."""
+    """Each channel's mean and mean square."""
     features = at_least_float32(features).transpose(0, 1).flatten(1)
-    return torch.stack([features.mean(1), features.square().mean(1)]).cpu()
+    return torch.stack([features.mean(1), features.square().mean(1)])
 
 
-def shift(norm: _BatchNorm, moments: Tensor) -> float:
-    mean, square = moments
+def source_moments(norm: _BatchNorm) -> tuple[Tensor, Tensor, float]:
+    """A norm's running mean and variance on the host, and its epsilon."""
     source = norm.state_dict()
-    source_variance = source["running_var"].cpu() + norm.eps
-    ratio = ((square - mean**2).relu() + norm.eps) / source_variance
-    offset = (mean - source["running_mean"].cpu()).abs() / source_variance.sqrt()
+    return source["running_mean"].cpu(), source["running_var"].cpu(), norm.eps
+
+
+def shift(source: tuple[Tensor, Tensor, float], moments: Tensor) -> float:
+    (source_mean, source_variance, eps), (mean, square) = source, moments.cpu()
+    ratio = ((square - mean**2).relu() + eps) / (source_variance + eps)
+    offset = (mean - source_mean).abs() / (source_variance + eps).sqrt()
     return float((offset + ratio.log().abs() / 2).mean())
 
 
 def _histogram(scores: Tensor) -> Tensor:
-    """In images, each of which is shared among its decisions."""
-    chosen = scores.max(1).indices.cpu()
-    return torch.bincount(chosen.flatten(), minlength=scores.shape[1]) / chosen[0].numel()
+    """In images, each of which is shared among its decisions. `bincount` would wait."""
+    chosen = scores.max(1).indices.flatten()
+    counts = chosen.new_zeros(scores.shape[1]).index_add_(0, chosen, torch.ones_like(chosen))
+    return counts / scores.shape[2:].numel()
 
 
-def _diversity(histogram: Tensor) -> float:
-    return float(torch.special.entr(histogram / histogram.sum()).sum().exp())
+def _diversity(histogram: Tensor) -> Tensor:
+    return torch.special.entr(histogram / histogram.sum()).sum().exp()

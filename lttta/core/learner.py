@@ -21,6 +21,8 @@ from lttta.core.parallel import Processes
 from lttta.core.precision import checked_precision
 from lttta.core.source import Source, hash_tensors
 from lttta.core.statistics import StreamNorm
+from lttta.core.transfers import download
+from lttta.core.updates import Updater
 from lttta.errors import InputError, option
 
 
@@ -74,16 +76,16 @@ class Learner:
         # While fitting, the prior's own file is still to be made.
         prior = None if fitting else method.prior
         self._stiffness = prior.stiffness(fitted, self.weights) if prior else None
-        self.optimizer = self._new_optimizer()
+        self.updater = self._new_updater()
         self.teacher: Network | None = None
         if method.teacher is not None:
             self.teacher = self.network.twin()
             self.weights.bind(self.teacher, method.teacher.follow(self.weights))
 
         self.signals: dict[str, Tensor | float] = {}
-        self.events: Counter[str] = Counter()
+        self.events: dict[str, Any] = Counter()
         self.steps = self.age = 0
-        self.updated = False
+        self.updated = self._not_updated = torch.zeros((), dtype=torch.bool, device=device)
         self.frozen_logits: Tensor | None = None
         self.health = Health(method, self.frozen, self.weights)
         for callback in method.callbacks:
@@ -113,11 +115,11 @@ class Learner:
         with torch.no_grad(), torch.autocast(self.network.device.type, enabled=False):
             for callback in self.method.callbacks:
                 callback.before_step(self, new_domain)
-            self.signals, self.updated = {}, False
+            self.signals, self.updated = {}, self._not_updated
             images = self.network.scaled(images)
             if not len(images):  # None of the batch's files could be read.
                 return images.new_empty(0, self.classes)
-            with torch.set_grad_enabled(self.optimizer is not None):
+            with torch.set_grad_enabled(self.updater is not None):
                 logits = self._predict_and_learn(images)
             self.steps += 1
             self.age += 1
@@ -135,7 +137,7 @@ class Learner:
         self.signals, self.events = {}, events.copy()
         try:
             with (
-                torch.set_grad_enabled(self.optimizer is not None),
+                torch.set_grad_enabled(self.updater is not None),
                 torch.autocast(self.network.device.type, enabled=False),
             ):
                 images = self.network.scaled(images)
@@ -163,7 +165,7 @@ class Learner:
             self.frozen_logits = logits if untouched else None
             return logits
         logits, losses, self.frozen_logits = objective(self, images)
-        if self.optimizer is not None:
+        if self.updater is not None:
             if adapters is not None and (regularizer := adapters.loss(self.network)) is not None:
                 losses = [sum(losses, regularizer)]
             for loss in losses:
@@ -171,7 +173,7 @@ class Learner:
         return logits.detach()
 
     def _descend(self, loss: Tensor) -> None:
-        assert self.optimizer is not None
+        assert self.updater is not None
         gradient = self.weights.differentiate(loss)
         loss = loss.detach()
         if self._stiffness is not None:
@@ -179,16 +181,20 @@ class Learner:
             pull = self._stiffness * distance
             gradient.add_(pull)
             loss = loss + pull.dot(distance) / 2
-        if not (loss + gradient.dot(gradient)).isfinite():
-            self.events["skipped_updates"] += 1
-            return
-        self.optimizer.step()
+        finite = (loss + gradient.dot(gradient)).isfinite()
+        self.updater.step_if(finite)
         self.signals["loss"] = loss
-        self.updated = True
+        self.updated = self.updated | finite
+        self.events["skipped_updates"] = self.events["skipped_updates"] + ~finite
 
-    def signs(self) -> dict[str, float]:
-        """The signs of health, and the counts of events."""
-        return {**self.health.signs(), **self.events}
+    def readings(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """What the signs are made of, as it stands now, and without a wait for the device."""
+        return dict(self.health.sums), dict(self.events)
+
+    def signs(self, readings: tuple[dict, dict] | None = None) -> dict[str, float]:
+        """The signs of health and the counts of events, now or at earlier `readings`."""
+        sums, events = download(readings or self.readings())
+        return {**self.health.signs(sums), **_happened(events)}
 
     def status(self) -> str | None:
         return self.method.objective.status() if self.method.objective is not None else None
@@ -207,7 +213,7 @@ class Learner:
     @torch.inference_mode(False)
     def reset(self) -> None:
         self.weights.values.copy_(self.weights.start)
-        self.optimizer = self._new_optimizer()
+        self.updater = self._new_updater()
         self._load_memory(self.first_memory)
         for callback in self.method.callbacks:
             callback.on_reset(self)
@@ -217,24 +223,22 @@ class Learner:
         """All that the stream has changed, and no frozen weights. Tensors are not copied."""
         return {
             "student": self.weights.split(self.weights.values),
-            "optimizer": self.optimizer.state_dict()["state"] if self.optimizer else {},
+            "optimizer": self.updater.state_dict() if self.updater else {},
             "memory": self._memory(),
             "callbacks": {
                 name: each.state_dict() for name, each in self._callbacks_and_health().items()
             },
             "steps": self.steps,
             "age": self.age,
-            "events": dict(self.events),
+            "events": _happened(self.events),
             "passes": dict(self.network.passes),
         }
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.weights.values.copy_(self.weights.join(state["student"]))
-        if self.optimizer is not None:
-            groups = self.optimizer.state_dict()["param_groups"]
-            saved = copy.deepcopy(state["optimizer"])
-            self.optimizer.load_state_dict({"state": saved, "param_groups": groups})
+        if self.updater is not None:
+            self.updater.load_state_dict(copy.deepcopy(state["optimizer"]))
         self._load_memory(state["memory"])
         for name, follower in self._callbacks_and_health().items():
             follower.load_state_dict(state["callbacks"][name])
@@ -243,19 +247,9 @@ class Learner:
         self.network.passes.clear()
         self.network.passes.update(state["passes"])
 
-    def _new_optimizer(self) -> torch.optim.Optimizer | None:
-        if self.method.optimizer is None or not len(self.weights):
-            return None
-        try:
-            optimizer = self.weights.optimizer(self.method.optimizer)
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{error}. Correct {option('model.optimizer')}.") from error
-        if isinstance(optimizer, torch.optim.LBFGS | torch.optim.SparseAdam):
-            raise InputError(
-                f"{type(optimizer).__name__} cannot step on one dense gradient. Use another, such "
-                f"as {option('model.optimizer', 'torch.optim.Adam')}."
-            )
-        return optimizer
+    def _new_updater(self) -> Updater | None:
+        make = self.method.optimizer
+        return Updater(make, self.weights) if make is not None and len(self.weights) else None
 
     def _callbacks_and_health(self) -> dict[str, Any]:
         return {type(each).__name__: each for each in (*self.method.callbacks, self.health)}
@@ -287,3 +281,7 @@ class Learner:
                 owner, _, attribute = buffer.rpartition(".")
                 setattr(part.get_submodule(owner), attribute, None)  # It was filled later.
             part.load_state_dict(copy.deepcopy(here[name]), strict=False)
+
+
+def _happened(events: Mapping[str, Any]) -> dict[str, int]:
+    return {name: int(count) for name, count in download(dict(events)).items() if count}

@@ -15,6 +15,7 @@ from lttta.core.copying import copy_model
 from lttta.core.parallel import Processes
 from lttta.core.source import Source
 from lttta.core.squeezing import KeepBatchDimension
+from lttta.core.transfers import upload
 
 # Adapters are hooks. Unless dynamo guards those, a graph traced for the anchor serves the student
 # too. Each network of each adapted model may then need a graph of its own.
@@ -75,11 +76,11 @@ class Network(nn.Module):
         self.passes["forwards"] += 1
         if not (self._shardable and 1 < self.processes.size <= len(images)):
             return self.alone(images)
-        self.processes.sharded = True
+        self.processes.sharded = len(images)
         try:
             logits = self.eagerly(images[self.processes.share(len(images))])
         finally:
-            self.processes.sharded = False
+            self.processes.sharded = 0
         return self.processes.gather(logits, len(images))
 
     def alone(self, images: Tensor) -> Tensor:
@@ -93,8 +94,13 @@ class Network(nn.Module):
 
     def scaled(self, images: Tensor) -> Tensor:
         """Images given as uint8 or in [0, 1], as a pass takes them."""
+        images = images.detach()
+        # Floats are cast first, since not every GPU has float64.
+        images = upload(
+            images.to(self.dtype) if images.is_floating_point() else images, self.device
+        )
         # A copy, since autograd cannot keep a tensor that was made in inference mode.
-        copied = images.detach().to(self.device, self.dtype, copy=True).contiguous()
+        copied = images.to(self.dtype, copy=True).contiguous()
         return copied.div_(255) if images.dtype == torch.uint8 else copied
 
     @torch.no_grad()

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.nn import functional as F
 
 
 class _AllSum(torch.autograd.Function):
@@ -25,17 +24,33 @@ class _AllSum(torch.autograd.Function):
         return _AllSum.apply(gradient)
 
 
+class _Gather(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, share: slice, count: int, processes: int) -> Tensor:
+        ctx.share, ctx.processes = share, processes
+        whole = rows.new_zeros(count, *rows.shape[1:])
+        whole[share] = rows
+        dist.all_reduce(whole)
+        return whole
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        # Every process has the same loss, so the sum of their gradients needs no exchange.
+        return gradient[ctx.share] * ctx.processes, None, None, None
+
+
 @dataclass
 class Processes:
     """This process's place among those that share the work.
 
     Attributes:
-        sharded: Whether the forward pass under way holds only this process's share of a batch.
+        sharded: While a forward pass holds only this process's share of a batch, the batch's
+            number of images. Otherwise 0.
     """
 
     rank: int = 0
     size: int = 1
-    sharded: bool = False
+    sharded: int = 0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Processes":
         return self
@@ -44,16 +59,21 @@ class Processes:
         """This process's part of `count` things."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
+    @property
+    def fraction(self) -> float:
+        """This process's share of the batch under way."""
+        share = self.share(self.sharded)
+        return (share.stop - share.start) / self.sharded
+
     def sum(self, value: Tensor) -> Tensor:
         """The sum over all processes, with gradients."""
         return value if self.size == 1 else _AllSum.apply(value)
 
     def gather(self, rows: Tensor, count: int) -> Tensor:
         """Join every process's share of a tensor of `count` rows, with gradients."""
-        share = self.share(count)
-        return self.sum(F.pad(rows, (0, 0) * (rows.ndim - 1) + (share.start, count - share.stop)))
+        return _Gather.apply(rows, self.share(count), count, self.size)
 
-    def moments(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor | int]:
+    def moments(self, features: Tensor) -> tuple[Tensor, Tensor, int]:
         """Each channel's mean and biased variance over the whole batch, and their count."""
         features = at_least_float32(features)
         variance, mean = torch.var_mean(features, [0, *range(2, features.ndim)], correction=0)
@@ -62,10 +82,9 @@ class Processes:
             return mean, variance, count
         # In float64 one exchange is enough: the subtraction below loses nothing that matters.
         mean, variance = mean.double(), variance.double()
-        sums = self.sum(torch.stack([torch.ones_like(mean), mean, variance + mean**2]) * count)
-        mean = sums[1] / sums[0]
-        variance = (sums[2] / sums[0] - mean**2).clamp(min=0)
-        return mean.to(features.dtype), variance.to(features.dtype), sums[0, 0].detach()
+        mean, square = self.sum(torch.stack([mean, variance + mean**2]) * self.fraction)
+        variance = (square - mean**2).clamp(min=0)
+        return mean.to(features.dtype), variance.to(features.dtype), round(count / self.fraction)
 
 
 def at_least_float32(values: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
 """The kinds of part that a method is made of, and all that a part sees of the learner."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -56,16 +55,16 @@ class LearnerView(Protocol):
         """Batches since the last full reset."""
 
     @property
-    def updated(self) -> bool:
-        """Whether this step has moved the weights."""
+    def updated(self) -> Tensor:
+        """Whether this step has moved the weights, as one bool on the device."""
 
     @property
     def signals(self) -> dict[str, Tensor | float]:
         """Numbers about this step, for TensorBoard and for the callbacks."""
 
     @property
-    def events(self) -> Counter[str]:
-        """How often each reset or skipped update has happened."""
+    def events(self) -> dict[str, Any]:
+        """A Counter of resets and skipped updates. A count may be a tensor on the device."""
 
     def random(self, purpose: str, index: int = 0) -> np.random.Generator:
         """A generator that depends only on the seed, the age and its arguments."""
@@ -191,7 +190,8 @@ class Restoration(StepCallback):
     """Returns some weights to their start. It leaves the teacher and the optimizer alone."""
 
     def restore(self, learner: LearnerView, mask: Tensor) -> None:
-        weights = learner.weights
+        """Does nothing in a step with no update."""
+        weights, mask = learner.weights, mask & learner.updated
         torch.where(mask, weights.start, weights.values, out=weights.values)
         learner.signals["restored"] = mask.count_nonzero() / len(mask)
 

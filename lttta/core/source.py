@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,7 +24,8 @@ SIZES_BY_MULTIPLE = (
 )
 
 
-class Trial(NamedTuple):
+@dataclass(frozen=True)
+class Trial:
     """What a model made of two blank images: the channels that it took, and its output.
 
     `multiple` is what a dense model's sides must be multiples of. None if it takes just one size.
@@ -44,11 +45,15 @@ class Trial(NamedTuple):
     def classes(self) -> int:
         return self.task.count_classes(self.logits)
 
+    @cached_property
+    def _gives_log_probabilities(self) -> bool:
+        own = self.logits
+        return own.ndim > 1 and own.shape[1] > 1 and bool(own.logsumexp(1).abs().max() < 1e-4)
+
     def as_returned(self, logits: Tensor) -> Tensor:
-        """In the model's own form, which may be log-probabilities."""
-        own, logits = self.logits, self.task.as_returned(logits, self.logits)
-        normalized = own.ndim > 1 and own.shape[1] > 1 and own.logsumexp(1).abs().max() < 1e-4
-        return logits.log_softmax(1) if normalized else logits
+        """In the model's own form."""
+        logits = self.task.as_returned(logits, self.logits)
+        return logits.log_softmax(1) if self._gives_log_probabilities else logits
 
 
 @dataclass

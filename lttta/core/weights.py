@@ -50,8 +50,8 @@ class Weights:
     def __len__(self) -> int:
         return len(self.values)
 
-    def moved(self) -> bool:
-        return not torch.equal(self.values, self.start)
+    def moved(self) -> Tensor:
+        return (self.values != self.start).any()
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         """Views of a vector, shaped and named like the parameters."""

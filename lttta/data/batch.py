@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
+from lttta.core.transfers import upload
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -32,7 +34,7 @@ class Batch:
         frames: For a video, each frame's number and its time in seconds.
         extents: Where images stay whole, the height and width of each, without its padding.
         sizes: Likewise, of its mask or else its file.
-        masks: Likewise, each pixel's label, if there are labels. They stay on the host.
+        masks: Likewise, each pixel's label, if there are labels.
     """
 
     images: Tensor
@@ -50,9 +52,8 @@ class Batch:
     masks: list[Tensor] = field(default_factory=list)
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
-        images = self.images.to(device, non_blocking=non_blocking)
-        labels = self.labels.to(device, non_blocking=non_blocking)
-        return replace(self, images=images, labels=labels)
+        """The labels stay on the host, where they are scored."""
+        return replace(self, images=upload(self.images, device))
 
     def pin_memory(self) -> "Batch":
-        return replace(self, images=self.images.pin_memory(), labels=self.labels.pin_memory())
+        return replace(self, images=self.images.pin_memory())

@@ -6,6 +6,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.core.parallel import Processes
 from lttta.core.statistics import Statistics, StreamNorm
+from lttta.norms.shared import SharedBatchNorm
 
 
 class BatchStatistics(Statistics):
@@ -20,8 +21,8 @@ class BatchStatistics(Statistics):
 class BatchNorm(StreamNorm):
     def normalize(self, features: Tensor) -> Tensor:
         if self.processes.sharded:
-            mean, variance, _ = self.processes.moments(features)
-            return self.standardize(features, mean, variance)
+            share = self.processes.fraction
+            return SharedBatchNorm.apply(features, self.weight, self.bias, self.eps, share)
         # One value per channel has no spread, and would make every image look the same.
         if features.numel() == features.shape[1] and self.running_mean is not None:
             return self.standardize(features, self.running_mean, self.running_var)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.errors import require
-from lttta.objectives.losses import entropy
+from lttta.objectives.losses import entropy, mean_of
 
 
 class Entropy(Objective):
@@ -26,11 +26,11 @@ class Entropy(Objective):
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         logits = learner.network(images)
         entropies = entropy(logits)
-        if self.margin is not None:
-            count = entropies.numel()
-            entropies = entropies[entropies < self.margin * math.log(learner.classes)]
-            learner.signals["selected"] = len(entropies) / count
-        return Outcome(logits, [entropies.mean()] if len(entropies) else [])
+        if self.margin is None:
+            return Outcome(logits, [entropies.mean()])
+        selected = entropies < self.margin * math.log(learner.classes)
+        learner.signals["selected"] = selected.float().mean()
+        return Outcome(logits, [mean_of(entropies, selected)] if selected.any() else [])
 
 
 class PseudoLabel(Objective):
@@ -70,14 +70,13 @@ class DiverseEntropy(Objective):
         similarity = 1.3 / learner.classes**0.5 if self.similarity is None else self.similarity
         # While `recent` is still zero, every cosine is 0 and only the entropy filters.
         unlike = F.cosine_similarity(self.recent[None], probabilities) < similarity
-        selected = ((entropies < limit) & unlike).nonzero()[:, 0]
-        learner.signals["selected"] = len(selected) / len(images)
-        if not len(selected):
+        selected = (entropies < limit) & unlike
+        learner.signals["selected"] = selected.float().mean()
+        if not selected.any():
             return Outcome(logits)
-        mean = probabilities[selected].mean(0)
+        mean = torch.where(selected[:, None], probabilities, 0).sum(0) / selected.sum()
         self.recent.copy_(torch.where(self.recent.any(), self.recent.lerp(mean, 0.1), mean))
-        entropies = entropies[selected]
-        return Outcome(logits, [(entropies * (limit - entropies.detach()).exp()).mean()])
+        return Outcome(logits, [mean_of(entropies * (limit - entropies.detach()).exp(), selected)])
 
 
 class SharpnessAwareEntropy(Objective):
@@ -103,15 +102,14 @@ class SharpnessAwareEntropy(Objective):
         # With nothing selected the step still happens, on momentum alone.
         loss, gradient = logits.new_zeros(()), torch.zeros_like(weights.values)
         if selected.any():
-            uphill = weights.differentiate(entropies[selected].mean())
+            uphill = weights.differentiate(mean_of(entropies, selected))
             values = weights.values.clone()
             weights.values.add_(self.radius * uphill / (uphill.norm() + 1e-12))
             entropies = entropy(learner.network(images))
             selected = selected & (entropies < limit)
-            if selected.any():
-                loss = entropies[selected].mean()
-                gradient = weights.differentiate(loss)
-                learner.signals["selected_entropy"] = loss.detach()
+            loss = mean_of(entropies, selected)
+            gradient = torch.where(selected.any(), weights.differentiate(loss), 0)
+            learner.signals["selected_entropy"] = loss.detach().where(selected.any(), torch.nan)
             weights.values.copy_(values)
         learner.signals["selected"] = selected.float().mean()
         return Outcome(logits, [weights.with_gradient(loss, gradient)])

@@ -1,11 +1,14 @@
 """The mean teacher of CoTTA (Wang et al., 2022), which PETAL and FEATHER share."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from lttta.core.network import Network
 from lttta.core.parts import LearnerView, Objective, Outcome
+from lttta.core.preparing import prepared
 from lttta.errors import InputError, option, require
 from lttta.objectives.losses import cross_entropy, symmetric_cross_entropy
 from lttta.views import Views
@@ -79,8 +82,9 @@ class MeanTeacher(Objective):
         total = images.new_zeros(len(images), learner.classes, *decisions)
         fused = images.shape == teacher.compiled_shape
         images = images.contiguous()
-        for view in range(self.views)[teacher.processes.share(self.views)]:
-            random = learner.random("view", view)
-            total += self.augmentation.logits(teacher.alone, images, view, random, fused)
+        with nullcontext() if fused else prepared(teacher):
+            for view in range(self.views)[teacher.processes.share(self.views)]:
+                random = learner.random("view", view)
+                total += self.augmentation.logits(teacher.alone, images, view, random, fused)
         teacher.passes["forwards"] += self.views
         return teacher.processes.sum(total) / self.views

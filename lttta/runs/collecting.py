@@ -93,7 +93,7 @@ def _warnings(
         warnings.append(f"The predictions collapsed onto a few classes by batch {step}. {remedy}")
     elif guessed and len(learner.weights):
         warnings.append(f"The predictions collapsed to near chance on {guessed[0]}. {remedy}")
-    if count := learner.events["skipped_updates"]:
+    if count := learner.signs().get("skipped_updates"):
         warnings.append(
             f"Learning collapsed: {count} updates were not finite, and were skipped. {remedy}"
         )

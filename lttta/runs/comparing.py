@@ -19,7 +19,7 @@ def compare(baseline: Baseline, changes: Changes, labelled: bool) -> dict[str, A
     stretches = changes.stretches[changes.stretches[:, 0] > 0]
     seconds = (baseline.totals[:, 0] / baseline.totals[:, 1]).tolist()
     return {
-        "unit": changes.pieces.task.unit,
+        "unit": changes.task.unit,
         "images": changes.seen,
         "changed": float(stretches[:, 1].sum()),
         "first_and_last": changes.ends,

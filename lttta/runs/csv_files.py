@@ -2,32 +2,32 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-from lttta.callbacks.pieces import Pieces, chosen
+from lttta.callbacks.backlog import Result
+from lttta.callbacks.decisions import chosen
 from lttta.core.task import per_image
 from lttta.data import StreamData
 from lttta.data.batch import Batch
 from lttta.data.listing import SUFFIXES
 from lttta.runs.growing_table import GrowingTable
 from lttta.runs.layout import CHANGES, PREDICTIONS, SKIPPED
-from lttta.tasks.classification import Files
+from lttta.tasks.classification import Classification, Files
 
 
 class Predictions(GrowingTable):
     def __init__(
-        self, folder: Path, data: StreamData, pieces: Pieces, names: Sequence[str], top_k: int
+        self, folder: Path, data: StreamData, task: Classification, names: Sequence[str], top_k: int
     ) -> None:
         super().__init__(folder / PREDICTIONS, data)
-        self.pieces, self.names, self.top_k = pieces, names, top_k
+        self.task, self.names, self.top_k = task, names, top_k
         timed = ("frame", "time") if data.visits[0].pool.time(0) is not None else ()
-        self.columns = ("path", *pieces.task.columns(names, top_k), *timed)
+        self.columns = ("path", *task.columns(names, top_k), *timed)
 
-    def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        task = self.pieces.task
-        stems = [self._stem(batch, row) for row in range(len(outputs) * task.dense)]
-        for piece in self.pieces.latest:
+    def rows(self, result: Result) -> Iterable[Sequence[str]]:
+        task, batch = self.task, result.batch
+        stems = [self._stem(batch, row) for row in range(len(result.logits) * task.dense)]
+        for piece in result.pieces:
             cells = task.cells(piece, self.names, self.top_k, Files(self.path.parent, stems))
             for row, own in zip(piece.rows, cells, strict=True):
                 frame = (
@@ -64,18 +64,19 @@ class Changed(GrowingTable):
     columns = ("path", "label", "frozen_label", "true_label", "domain", "severity")
 
     def __init__(
-        self, folder: Path, data: StreamData, pieces: Pieces, names: Sequence[str]
+        self, folder: Path, data: StreamData, task: Classification, names: Sequence[str]
     ) -> None:
         super().__init__(folder / CHANGES, data)
-        self.pieces, self.names = pieces, names
+        self.task, self.names = task, names
 
-    def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        for rows, labels, logits, frozen in self.pieces.latest:
+    def rows(self, result: Result) -> Iterable[Sequence[str]]:
+        batch = result.batch
+        for rows, labels, logits, frozen in result.pieces:
             assert frozen is not None
             own, other = chosen(logits), chosen(frozen)
             for at in per_image(own != other).nonzero()[:, 0].tolist():
                 segment = self.data.segments[batch.segments[rows[at]]]
-                words = self.pieces.task.change(own[at], other[at], labels[at], self.names)
+                words = self.task.change(own[at], other[at], labels[at], self.names)
                 yield batch.paths[rows[at]], *words, segment.name, str(segment.severity or "")
 
 
@@ -85,5 +86,5 @@ class Skipped(GrowingTable):
     def __init__(self, folder: Path, data: StreamData) -> None:
         super().__init__(folder / SKIPPED, data)
 
-    def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
-        return batch.skipped
+    def rows(self, result: Result) -> Iterable[Sequence[str]]:
+        return result.batch.skipped

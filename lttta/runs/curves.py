@@ -1,18 +1,19 @@
 """TensorBoard's curves, with one step for each batch of the stream."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 
+from lttta.callbacks.backlog import Recorder, Result
 from lttta.callbacks.metrics import DomainMetrics
-from lttta.data.batch import Batch
 from lttta.runs.results import SCORES, TASK_SCORES
 
 
-class Curves(Callback):
+class Curves(Recorder):
     """Logs to the run's folder, and to the trainer's own loggers too."""
 
     def __init__(self, folder: Path, metrics: DomainMetrics | None, start: int) -> None:
@@ -26,31 +27,27 @@ class Curves(Callback):
             folder, name="", version="", default_hp_metric=False, purge_step=start
         )
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
-        if not (len(outputs) or batch.finished):
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self.loggers = [self.logger, *trainer.loggers]
+
+    def record(self, result: Result) -> None:
+        batch, logits, metrics = result.batch, result.logits, self.metrics
+        if not (len(logits) or batch.finished):
             return
-        learner, metrics = pl_module.learner, self.metrics
-        values: dict[str, float] = {}
-        if len(outputs):
-            health = learner.signs()
-            values["batch/confidence"] = float(outputs.softmax(1).amax(1).mean())
-            values |= {f"method/{name}": float(value) for name, value in learner.signals.items()}
-            values |= {f"health/{name}": value for name, value in health.items()}
-        if metrics is not None and metrics.batch_error is not None:
-            values["batch/error"] = metrics.batch_error
-            values["batch/running_error"] = 100 * metrics.errors / metrics.seen
+        # A signal is NaN in a step that has none.
+        values = {name: value for name, value in result.values.items() if not math.isnan(value)}
+        if len(logits):
+            values["batch/confidence"] = float(logits.softmax(1).amax(1).mean())
         for segment in batch.finished:
             if metrics is not None and (domain := metrics.domains.get(segment)):
                 for score in (*SCORES, *(key for key in TASK_SCORES if key in domain)):
                     values[f"domain/{score}"] = domain[score]
                     values[f"domain_{score}/{domain['name']}"] = domain[score]
         # Counts within the words change with every batch, and are no news.
-        if (status := learner.status()) and status.partition(" (")[0] != self.status:
+        if (status := result.status) and status.partition(" (")[0] != self.status:
             self.status = status.partition(" (")[0]
             self.logger.experiment.add_text("status", status, batch.index)
-        for logger in (self.logger, *trainer.loggers):
+        for logger in self.loggers:
             logger.log_metrics(values, step=batch.index)
 
     def flush(self) -> None:

@@ -9,15 +9,15 @@ from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Trainer
 
+from lttta.callbacks.backlog import Recorder, Result
 from lttta.data import StreamData
-from lttta.data.batch import Batch
 from lttta.errors import InputError
 from lttta.files import as_text
 
 
-class GrowingTable(Callback):
+class GrowingTable(Recorder):
     """Appends rows, to the table and to a hidden journal that lasts until the run is complete.
 
     People open the table in a spreadsheet, and save it, while the run is going or stopped. Their
@@ -31,11 +31,12 @@ class GrowingTable(Callback):
         self.path, self.journal = path, path.with_name(f".{path.name}.journal")
         self.size = self.count = 0
 
-    def rows(self, outputs: Any, batch: Batch) -> Iterable[Sequence[str]]:
+    def rows(self, result: Result) -> Iterable[Sequence[str]]:
         raise NotImplementedError
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.is_global_zero:
+        self.writes = trainer.is_global_zero
+        if self.writes:
             self._reopen()
 
     def _reopen(self) -> None:
@@ -57,12 +58,10 @@ class GrowingTable(Callback):
             else:
                 os.truncate(path, self.size)
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any
-    ) -> None:
-        if not trainer.is_global_zero:
+    def record(self, result: Result) -> None:
+        if not self.writes:
             return
-        if not (rows := [[as_text(cell) for cell in row] for row in self.rows(outputs, batch)]):
+        if not (rows := [[as_text(cell) for cell in row] for row in self.rows(result)]):
             return
         if _size(self.path) != self.size:
             self._mend()

@@ -53,6 +53,7 @@ class RunRecord(Callback):
             folder, module, data, config, saved["recorders"] if saved else None
         )
         self.curves = Curves(folder, self.recorders.metrics, self.position)
+        self.recorders.backlog.recorders.append(self.curves)
         self.progress = Progress(data, self.recorders.metrics)
         if config["log_images"] and not module.task.dense:
             raise InputError(
@@ -68,7 +69,7 @@ class RunRecord(Callback):
 
     @property
     def callbacks(self) -> list[Callback]:
-        return [*self.recorders.callbacks, *self.overlays, self.curves, self.progress, self]
+        return [*self.recorders.callbacks, *self.overlays, self.progress, self]
 
     def _restore(self, learner: Learner) -> None:
         if self.saved is not None:
@@ -102,20 +103,23 @@ class RunRecord(Callback):
         learner = pl_module.learner
         self.position = batch.index + 1
         self.images += len(outputs)
-        now = time.perf_counter()
         baseline, last = self.recorders.baseline, self._complete
-        if len(outputs):  # Not the wait for a followed folder's next image.
-            self.seconds += now - self.clock - (baseline.own_seconds if baseline else 0)
+        stop = self.stop.agreed(learner, bool(batch.finished))
+        late = time.perf_counter() - self.last_save >= self.config["save_every"]
+        due = stop or last or batch.finished or late and self.position > self.saved_position
+        if due:
+            self.recorders.backlog.deliver(learner)
+        if len(outputs) or not self.data.follow:  # Not the wait for a followed folder's next image.
+            self.seconds += time.perf_counter() - self.clock
+        if baseline is not None:
+            self.seconds, baseline.own_seconds = self.seconds - baseline.own_seconds, 0.0
         if last and not self.images:
             raise InputError(
                 f"None of the images could be read. See {self.recorders.skipped.path}."
             )
         if last and len(outputs):
             learner.health.conclude(batch.images, outputs, learner.steps)
-        stop = self.stop.agreed(learner)
-        late = now - self.last_save >= self.config["save_every"]
-        due = batch.finished or late and self.position > self.saved_position
-        if (due or stop or last) and trainer.is_global_zero:
+        if due and trainer.is_global_zero:
             self._save(learner)
         self.clock = time.perf_counter()
         if stop and not last:

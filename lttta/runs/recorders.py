@@ -5,10 +5,10 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
+from lttta.callbacks.backlog import Backlog
 from lttta.callbacks.baseline import Baseline
 from lttta.callbacks.comparison import Changes, PairedErrors
 from lttta.callbacks.metrics import DomainMetrics
-from lttta.callbacks.pieces import Pieces
 from lttta.data import StreamData
 from lttta.errors import InputError
 from lttta.module import Adaptation
@@ -33,7 +33,7 @@ class Recorders:
         named = module.source.class_names or data.catalog.label_names
         self.data, self.names = data, list(named or map(str, range(classes)))
         self.baseline = Baseline(peak_memory_mb) if config["baseline"] else None
-        self.pieces = pieces = Pieces(task, self.baseline)
+        self.backlog = Backlog(task, self.baseline, live=bool(data.follow))
         top_k = config.get("top_k", 1)
         if top_k != 1 and task.labels != "class":
             raise InputError(f"--top_k is for classification, not {task.name}. Leave it out.")
@@ -41,29 +41,30 @@ class Recorders:
             raise InputError(f"--top_k is {top_k}. Give 1 to {classes}, the model's classes.")
         self.metrics = self.predictions = None
         if module.labelled:
-            self.metrics = DomainMetrics(data.segments, pieces, self.names)
+            self.metrics = DomainMetrics(data.segments, task, self.names, bool(self.baseline))
         else:
-            self.predictions = Predictions(folder, data, pieces, self.names, top_k)
+            self.predictions = Predictions(folder, data, task, self.names, top_k)
         self.skipped = Skipped(folder, data)
         self.stateful: list[Any] = [self.metrics or self.predictions, self.skipped]
         self.changes = self.paired = None
         # A run that an earlier release began has no comparison to go on with.
         if self.baseline is not None and (saved is None or len(saved) > len(self.stateful)):
-            self.changes = Changes(pieces)
+            self.changes = Changes(task)
             self.stateful += [self.baseline, self.changes]
             if module.labelled:
-                self.paired = PairedErrors(pieces, data.segments, classes)
+                self.paired = PairedErrors(task, data.segments, classes)
                 self.stateful += [self.paired]
             if data.benchmark is None:
-                self.stateful += [Changed(folder, data, pieces, self.names)]
+                self.stateful += [Changed(folder, data, task, self.names)]
         for callback, state in zip(self.stateful, saved or (), strict=False):
             callback.load_state_dict(state)
+        self.backlog.recorders = [each for each in self.stateful if each is not self.baseline]
         self.tables = [each for each in self.stateful if isinstance(each, GrowingTable)]
 
     @property
     def callbacks(self) -> list[Callback]:
-        rest = [each for each in self.stateful if each is not self.baseline]
-        return [self.baseline, self.pieces, *rest] if self.baseline else [self.pieces, *rest]
+        rest = self.backlog.recorders
+        return [self.baseline, self.backlog, *rest] if self.baseline else [self.backlog, *rest]
 
     def states(self) -> list[dict[str, Any]]:
         return [callback.state_dict() for callback in self.stateful]

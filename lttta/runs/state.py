@@ -129,7 +129,8 @@ def _layout(memory: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _identity(learner: Learner) -> dict[str, Any]:
-    parts = [*(getattr(learner.method, slot) for slot in _SLOTS), learner.optimizer]
+    optimizer = learner.updater.optimizer if learner.updater else None
+    parts = [*(getattr(learner.method, slot) for slot in _SLOTS), optimizer]
     parameters = learner.weights.parameters
     return {
         "source weights": learner.weights_hash,

@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
 class Classification(Task):
     def pieces(self, batch: Batch, logits: Tensor, frozen: Tensor | None) -> Iterator[Piece]:
-        yield Piece(list(range(len(logits))), batch.labels.cpu(), logits.cpu(), frozen)
+        yield Piece(list(range(len(logits))), batch.labels, logits, frozen)
 
     def metric(self, classes: int) -> Metric | None:
         """Its own scores, beside the error, NLL, Brier score and calibration of its decisions."""

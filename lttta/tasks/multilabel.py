@@ -61,8 +61,8 @@ class Multilabel(Classification):
         return logits[:, 1] - logits[:, 0]
 
     def pieces(self, batch: Batch, logits: Tensor, frozen: Tensor | None) -> Iterator[Piece]:
-        labels = batch.labels.cpu().reshape(len(logits), -1).expand(-1, logits.shape[2])
-        yield Piece(list(range(len(logits))), labels, logits.cpu(), frozen)
+        labels = batch.labels.reshape(len(logits), -1).expand(-1, logits.shape[2])
+        yield Piece(list(range(len(logits))), labels, logits, frozen)
 
     def metric(self, classes: int) -> Metric:
         return TagScores()

@@ -45,9 +45,7 @@ class Segmentation(Classification):
         """Each image by itself, without its padding, and at the size of its file or its mask."""
         for row, ((height, width), size) in enumerate(zip(batch.extents, batch.sizes, strict=True)):
             own, other = (
-                None
-                if each is None
-                else resized(each[row : row + 1, :, :height, :width], size).cpu()
+                None if each is None else resized(each[row : row + 1, :, :height, :width], size)
                 for each in (logits, frozen)
             )
             assert own is not None

@@ -125,6 +125,6 @@ def test_a_saved_state_holds_no_frozen_weights():
 def test_the_rate_follows_the_models_family():
     def rate(model):
         learner = built(adapt(model, "feather_tent", benchmark="imagenetc"))
-        return learner.optimizer.defaults["lr"]
+        return learner.updater.optimizer.defaults["lr"]
 
     assert rate(FAMILIES["vit"]()) == 1e-3 and rate(tiny()) == 2.5e-5

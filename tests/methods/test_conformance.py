@@ -80,7 +80,10 @@ def flags(method, fitted):
 
 
 def adapt(method, fitted, model=None, **options):
-    options |= {"fitted": fitted(method), "overrides": overrides(method)}
+    options |= {
+        "fitted": fitted(method),
+        "overrides": overrides(method) | options.get("overrides", {}),
+    }
     task = task_of(method)
     model = model or MODELS_BY_TASK[task]()
     return lttta.adapt(model, str(method), task=task, benchmark="cifar10c", **options)

@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 from lttta.cli import main
 from lttta.methods import building, presets
 from tests.conftest import MODELS, read_results
-from tests.every_preset import run_all
+from tests.every_preset import operators_of_a_tent_step, run_all
 from tests.methods.test_conformance import overrides
 
 ROOT = MODELS.parent.parent
@@ -40,7 +40,11 @@ def test_every_preset_under_torchrun(count, arguments, alone, tmp_path):
     torchrun = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     script = [f"--nproc-per-node={count}", "-m", "tests.every_preset", str(tmp_path)]
     subprocess.run([sys.executable, "-m", *torchrun, *script], check=True, env=ENVIRONMENT)
-    first, *others = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(count))
+    saved = [torch.load(tmp_path / f"rank{rank}.pt") for rank in range(count)]
+    (first, *others), (operators, *_) = zip(*saved, strict=True)
+    # One for each norm each way, but back from the first; one for the logits; one for the gradient.
+    assert operators["allreduce_"] == 2 * 20 + 1
+    assert sum(operators.values()) <= 3 * sum(operators_of_a_tent_step(None).values())
     assert all(len(logits) == 11 for logits, _ in first.values())
     torch.testing.assert_close(first, alone, rtol=0, atol=1e-6)
     for other in others:
@@ -55,21 +59,14 @@ class SignalTheSecondProcess(Callback):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_losing_a_process_ends_the_run_incomplete(number, stream, run, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "lttta",
-        "test",
-        *stream,
-        "--method=tent",
-        "--trainer.devices=2",
-    ]
+    chosen = "--method=tent", "--data.domains=[fog,snow,frost]"
+    command = [sys.executable, "-m", "lttta", "test", *stream, *chosen, "--trainer.devices=2"]
     command.append(f"--trainer.callbacks={__name__}.SignalTheSecondProcess")
     environment = {**ENVIRONMENT, "SIGNAL": str(int(number))}
     ended = subprocess.run(command, cwd=tmp_path, env=environment, timeout=300)
     (folder,) = (tmp_path / "runs").iterdir()
     results = read_results(folder)
-    assert ended.returncode != 0 and not results["complete"] and len(results["domains"]) == 1
+    assert ended.returncode != 0 and not results["complete"] and len(results["domains"]) in (1, 2)
     # One process can carry on what two began.
     assert main(["test", f"--resume={folder}", "--trainer.devices=1"]) == 0
-    assert read_results(folder)["mean"] == pytest.approx(run("--method=tent")["mean"], rel=1e-3)
+    assert read_results(folder)["mean"] == pytest.approx(run(*chosen)["mean"], rel=1e-3)

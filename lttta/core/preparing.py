@@ -1,0 +1,41 @@
+"""Work on a network's weights that a run of passes can share, as a teacher's views do."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lttta.core.network import Network
+
+
+class Preparable(nn.Module):
+    """A layer that computes with tensors made from its weights: `prepared`, or else `prepare()`."""
+
+    prepared: tuple[Tensor, ...] = ()
+
+    def prepare(self) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+
+@contextmanager
+def prepared(network: Network) -> Iterator[None]:
+    """For passes without gradients, between which the weights do not change."""
+    layers = dict(network.model.named_modules())
+    dtype = torch.bfloat16 if network.bf16 else network.dtype
+    with torch.no_grad(), ExitStack() as undo:
+        for name, layer in layers.items():
+            if isinstance(layer, Preparable):
+                layer.prepared = tuple(_cast(each, dtype, network) for each in layer.prepare())
+                undo.callback(delattr, layer, "prepared")
+            # Autocast would cast these at each pass. A subclass may compute with its weight first.
+            elif network.bf16 and type(layer) in (nn.Conv2d, nn.Linear) and name != network.head:
+                own: dict[str, Any] = layer._parameters
+                undo.callback(own.update, dict(own))
+                own |= {k: own[k].to(dtype) for k in ("weight", "bias") if own.get(k) is not None}
+        yield
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype, network: Network) -> Tensor:
+    return tensor.to(dtype, memory_format=network.layout if tensor.ndim == 4 else None)
