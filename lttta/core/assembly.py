@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lttta.core import trainable
+from lttta.core import trainable, winograd
 from lttta.core.fit_file import Fitted, remedy
 from lttta.core.method import Method
 from lttta.core.network import Network
@@ -51,6 +51,9 @@ def assemble(
     weights.bind(frozen, weights.start)
     _refuse_idle_parts(network, method, weights)
     _guard_group_norms(network)
+    # The frozen model, and a method that may answer as it does, keep its numbers exactly.
+    if len(weights) and not network.bf16 and winograd.pays(model, network.device):
+        network.winograd = winograd.Winograd()
     counts = {"source": sum(source.values()), "added": sum(added.values())}
     return Assembly(frozen, weights, counts | {"trainable": len(weights)})
 

@@ -205,7 +205,7 @@ class Learner:
     @cached_property
     def anchor(self) -> Network:
         anchor = self.frozen.twin()
-        anchor.compiled_shape = self.network.compiled_shape
+        anchor.compiled_shape, anchor.winograd = self.network.compiled_shape, self.network.winograd
         if self.method.statistics is not None:
             self.method.statistics.install(anchor.model, anchor.processes)
         return anchor

@@ -16,6 +16,7 @@ from lttta.core.parallel import Processes
 from lttta.core.source import Source
 from lttta.core.squeezing import KeepBatchDimension
 from lttta.core.transfers import upload
+from lttta.core.winograd import Winograd
 
 # Adapters are hooks. Unless dynamo guards those, a graph traced for the anchor serves the student
 # too. Each network of each adapted model may then need a graph of its own.
@@ -32,6 +33,7 @@ class Network(nn.Module):
         squeezes: Whether the model drops the batch's dimension when there is one image.
         takes_one_image: Whether the model can predict a batch of one at all.
         changed: Whether its weights differ from the source model's before the stream.
+        winograd: What takes over its wide convolutions, where that pays.
         passes: The forward and backward passes so far, shared with every twin.
     """
 
@@ -52,6 +54,7 @@ class Network(nn.Module):
         self.image_size = image_size
         self.passes: Counter[str] = Counter()
         self.compiled_shape: tuple[int, ...] | None = None
+        self.winograd: Winograd | None = None
         self.changed = False
         self.squeezes = False
         self.ends = source.ends(image_size).to(self.dtype)
@@ -78,7 +81,8 @@ class Network(nn.Module):
             return self.alone(images)
         self.processes.sharded = len(images)
         try:
-            logits = self.eagerly(images[self.processes.share(len(images))])
+            with self.winograd or nullcontext():
+                logits = self.eagerly(images[self.processes.share(len(images))])
         finally:
             self.processes.sharded = 0
         return self.processes.gather(logits, len(images))
@@ -90,7 +94,8 @@ class Network(nn.Module):
             images = images.contiguous(memory_format=self.layout)
             with torch._dynamo.config.patch(COMPILING):
                 return _compiled(self.device.type)(self, images).clone()
-        return self.eagerly(images)
+        with self.winograd or nullcontext():
+            return self.eagerly(images)
 
     def scaled(self, images: Tensor) -> Tensor:
         """Images given as uint8 or in [0, 1], as a pass takes them."""

@@ -34,6 +34,9 @@ def prepared(network: Network) -> Iterator[None]:
                 own: dict[str, Any] = layer._parameters
                 undo.callback(own.update, dict(own))
                 own |= {k: own[k].to(dtype) for k in ("weight", "bias") if own.get(k) is not None}
+        if network.winograd is not None:
+            network.winograd.filters = {}
+            undo.callback(delattr, network.winograd, "filters")
         yield
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from lttta.core.network import Network
 from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.core.preparing import prepared
+from lttta.core.saving import SavingLess
 from lttta.errors import InputError, option, require
 from lttta.objectives.losses import cross_entropy, symmetric_cross_entropy
 from lttta.views import Views
@@ -52,6 +53,7 @@ class MeanTeacher(Objective):
                 "A mean teacher needs the callback that updates it. Add "
                 f"{option('model.teacher', 'EMATeacher')}."
             )
+        self.mostly_frozen = not all(each.requires_grad for each in learner.network.parameters())
 
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         teacher = learner.teacher
@@ -66,7 +68,9 @@ class MeanTeacher(Objective):
         learner.signals["gate_fired"] = (
             float(unsure) if isinstance(unsure, bool) else unsure.float().mean()
         )
-        logits = learner.network(images)
+        saving = self.mostly_frozen and learner.network.compiled_shape is None
+        with SavingLess() if saving else nullcontext():
+            logits = learner.network(images)
         loss = F.cross_entropy(logits, target.argmax(1)) if self.hard else self.loss(target, logits)
         return Outcome(target, [loss.mean()])
 
