@@ -82,6 +82,8 @@ def main() -> None:
         if any(part in f"{name}-{model}" for part in options.only)
         and not (options.quick and facts.get("full_only"))
     ]
+    if not jobs:
+        parser.error(f"--only matches nothing. Give a data set ({', '.join(SUITE)}) or a model.")
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         rows = pd.concat(pool.map(run, *zip(*jobs, strict=True)))
     table = rows.groupby(["data", "model", "method"], sort=False).apply(
