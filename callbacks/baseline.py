@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -39,6 +39,15 @@ class Stopwatch:
         return event
 
 
+class Lap(NamedTuple):
+    """One timed batch, of the frozen model or else the method."""
+
+    clock: Stopwatch
+    images: int
+    frozen: bool
+    warming_up: bool
+
+
 class Baseline(Callback):
     """Comes before the callbacks that read it.
 
@@ -55,8 +64,7 @@ class Baseline(Callback):
         self.own_seconds = 0.0
         self.totals = torch.zeros(2, 2, dtype=torch.float64)
         self.frozen_memory_mb: float | None = None
-        # For each: its row of the totals, its images, and whether it was a first, slow pass.
-        self._unread: list[tuple[Stopwatch, int, int, bool]] = []
+        self._unread: list[Lap] = []
 
     def on_test_batch_start(self, trainer: Trainer, pl_module: Any, batch: Batch, *_: Any) -> None:
         learner, self.logits = pl_module.learner, None
@@ -73,7 +81,7 @@ class Baseline(Callback):
     ) -> None:
         learner = pl_module.learner
         if len(outputs):
-            self._unread += [(self._step.stop(), 0, len(outputs), learner.steps == 1)]
+            self._unread += [Lap(self._step.stop(), len(outputs), False, learner.steps == 1)]
             if learner.frozen_logits is not None:
                 self.logits = learner.frozen_logits.detach()
             elif self.logits is None:
@@ -83,14 +91,14 @@ class Baseline(Callback):
     def _run(self, learner: Any, batch: Batch) -> None:
         clock, frozen = Stopwatch(learner.network.device), learner.frozen
         self.logits = frozen.alone(frozen.scaled(batch.images))
-        self._unread += [(clock.stop(), 1, len(batch.images), self.frozen_memory_mb is None)]
+        self._unread += [Lap(clock.stop(), len(batch.images), True, self.frozen_memory_mb is None)]
 
     def read_clocks(self) -> None:
-        for clock, row, images, warming_up in self._unread:
+        for clock, images, frozen, warming_up in self._unread:
             seconds = clock.seconds()
             weight = 1e-6 if warming_up else 1  # It counts only if there is no other.
-            self.totals[row] += weight * torch.tensor([seconds, images])
-            self.own_seconds += row * seconds
+            self.totals[int(frozen)] += weight * torch.tensor([seconds, images])
+            self.own_seconds += seconds if frozen else 0
         self._unread = []
 
     def state_dict(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from lttta.core.parts import LearnerView, Reset
 from lttta.errors import require
@@ -55,8 +54,9 @@ class Recovery(Reset):
         self.average = learner.weights.values.new_full((), torch.nan)  # NaN while there is none.
 
     def after_step(self, learner: LearnerView) -> None:
-        if not isinstance(latest := learner.signals.get("selected_entropy"), Tensor):
+        if "selected_entropy" not in learner.signals:
             return
+        latest = torch.zeros_like(self.average) + learner.signals["selected_entropy"]
         # Where either is NaN, `fmax` gives the other.
         average = 0.9 * self.average + 0.1 * latest
         average = torch.where(average.isnan(), self.average.fmax(latest), average)

@@ -19,6 +19,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 # The anchor still runs, as on a real stream, and its confidence is always below this.
 GATE = 0.999999
 CONVOLUTIONS = ("aten::convolution", "aten::convolution_backward")
+CONVOLUTIONS += ("_Convolution", "_ConvolutionBackward")  # Winograd's.
 STEPS: dict[str, Callable[[], object]] = {}
 
 

@@ -25,7 +25,7 @@ class ConvAdapter(Preparable):
         nn.init.dirac_(self.point.weight)
 
     def forward(self, inputs: Tensor, output: Tensor) -> Tensor:
-        weight, bias, *point = self.prepared or self.prepare()
+        weight, bias, *point = self.ready or self.prepare()
         mixed = F.conv2d(output, weight, bias, padding=1, groups=len(weight) // weight.shape[1])
         return mixed.add_(F.conv2d(output, point[0])) if point else mixed
 

@@ -52,7 +52,8 @@ def assemble(
     _refuse_idle_parts(network, method, weights)
     _guard_group_norms(network)
     # The frozen model, and a method that may answer as it does, keep its numbers exactly.
-    if len(weights) and not network.bf16 and winograd.pays(model, network.device):
+    usual = network.channels_last and not network.bf16
+    if len(weights) and usual and winograd.pays(model, network.device):
         network.winograd = winograd.Winograd()
     counts = {"source": sum(source.values()), "added": sum(added.values())}
     return Assembly(frozen, weights, counts | {"trainable": len(weights)})

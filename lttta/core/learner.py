@@ -189,7 +189,7 @@ class Learner:
 
     def readings(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """What the signs are made of, as it stands now, and without a wait for the device."""
-        return dict(self.health.sums), dict(self.events)
+        return dict(self.health.sums), tree_map_only(Tensor, Tensor.clone, dict(self.events))
 
     def signs(self, readings: tuple[dict, dict] | None = None) -> dict[str, float]:
         """The signs of health and the counts of events, now or at earlier `readings`."""

@@ -29,6 +29,7 @@ class Network(nn.Module):
     Attributes:
         shapes: The output shape of each layer on two images, in the order in which layers finish.
         logits_shape: Of one image's logits: the choices, then the decisions if there are several.
+        exact: The names of the layers whose output is not bf16.
         head: The name of the layer that makes the logits.
         squeezes: Whether the model drops the batch's dimension when there is one image.
         takes_one_image: Whether the model can predict a batch of one at all.
@@ -168,10 +169,13 @@ class Network(nn.Module):
         self.place()
         names = {layer: name for name, layer in self.model.named_modules()}
         shapes: dict[str, torch.Size] = {}
+        self.exact: set[str] = set()
 
         def record(layer: nn.Module, inputs: Any, output: Any) -> None:
             if isinstance(output, Tensor):
                 shapes[names[layer]] = output.shape
+                if output.dtype != torch.bfloat16:
+                    self.exact.add(names[layer])
 
         hooks = [layer.register_forward_hook(record) for layer in names]
         try:

@@ -11,9 +11,9 @@ from lttta.core.network import Network
 
 
 class Preparable(nn.Module):
-    """A layer that computes with tensors made from its weights: `prepared`, or else `prepare()`."""
+    """A layer that computes with tensors made from its weights: `ready`, or else `prepare()`."""
 
-    prepared: tuple[Tensor, ...] = ()
+    ready: tuple[Tensor, ...] = ()
 
     def prepare(self) -> tuple[Tensor, ...]:
         raise NotImplementedError
@@ -23,17 +23,19 @@ class Preparable(nn.Module):
 def prepared(network: Network) -> Iterator[None]:
     """For passes without gradients, between which the weights do not change."""
     layers = dict(network.model.named_modules())
-    dtype = torch.bfloat16 if network.bf16 else network.dtype
+    autocast = network.shapes.keys() - network.exact - {network.head}
     with torch.no_grad(), ExitStack() as undo:
         for name, layer in layers.items():
             if isinstance(layer, Preparable):
-                layer.prepared = tuple(_cast(each, dtype, network) for each in layer.prepare())
-                undo.callback(delattr, layer, "prepared")
+                host = name.rpartition(".")[0]
+                dtype = torch.bfloat16 if host in autocast else network.dtype
+                layer.ready = tuple(_cast(each, dtype, network) for each in layer.prepare())
+                undo.callback(delattr, layer, "ready")
             # Autocast would cast these at each pass. A subclass may compute with its weight first.
-            elif network.bf16 and type(layer) in (nn.Conv2d, nn.Linear) and name != network.head:
+            elif name in autocast and type(layer) in (nn.Conv2d, nn.Linear):
                 own: dict[str, Any] = layer._parameters
                 undo.callback(own.update, dict(own))
-                own |= {k: own[k].to(dtype) for k in ("weight", "bias") if own.get(k) is not None}
+                own |= {k: own[k].bfloat16() for k in ("weight", "bias") if own.get(k) is not None}
         if network.winograd is not None:
             network.winograd.filters = {}
             undo.callback(delattr, network.winograd, "filters")

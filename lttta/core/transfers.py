@@ -33,7 +33,8 @@ def download(tree: Tree) -> Tree:
         return tree
     # Each starts at a multiple of its own item size.
     away = dict(sorted(away.items(), key=lambda item: -item[1].element_size()))
-    flat = [tensor.contiguous().view(-1).view(torch.uint8) for tensor in away.values()]
+    # A last axis of 1 has a stride of 1, which `contiguous` alone does not give a single number.
+    flat = [each.contiguous()[..., None].view(torch.uint8).flatten() for each in away.values()]
     pieces = torch.cat(flat).cpu().split([len(each) for each in flat])
     here = {
         key: piece.view(like.dtype).view(like.shape).clone()

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from lttta.core.activations import within_a_checkpoint
 from lttta.core.transfers import HOST
 
 # With fewer channels or tiles, the transforms take longer than they save.
@@ -58,7 +59,7 @@ class Winograd(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        if func is not torch.conv2d or kwargs or not _suits(*args):
+        if func is not torch.conv2d or kwargs or not _suits(*args) or within_a_checkpoint():
             return func(*args, **kwargs or {})
         images, weight, bias = args[:3]
         kept = self.filters if self.filters is not None and type(weight) is nn.Parameter else {}

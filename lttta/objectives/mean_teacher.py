@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lttta.core.activations import SavingLess
 from lttta.core.network import Network
 from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.core.preparing import prepared
-from lttta.core.saving import SavingLess
 from lttta.errors import InputError, option, require
 from lttta.objectives.losses import cross_entropy, symmetric_cross_entropy
 from lttta.views import Views

@@ -7,11 +7,12 @@ import torch
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import lttta
 from lttta.core import winograd
+from lttta.core.activations import SavingLess
 from lttta.core.preparing import prepared
-from lttta.core.saving import SavingLess
 from tests.conftest import built
 
 
@@ -90,3 +91,38 @@ def test_saving_less_keeps_the_gradient(precision):
         held += [not outputs[0].expired()]
         gradients += [learner.weights.differentiate(loss).clone()]
     assert held == [False, True] and torch.equal(*gradients)
+
+
+class Unusual(nn.Module):
+    """Ways to write a model that a shortcut could trip over."""
+
+    def __init__(self, way):
+        super().__init__()
+        self.way, self.body = way, wide()[:-3]
+        self.neck, self.head = nn.Linear(136 * 4, 16), nn.Linear(16, 10)
+
+    def forward(self, images):
+        if self.way == "checkpoint":
+            features = checkpoint(self.body, images, use_reentrant=False)
+        else:
+            with torch.autocast(
+                "cpu", enabled=self.way != "float32" and torch.is_autocast_enabled("cpu")
+            ):
+                features = self.body(images)
+        features = F.avg_pool2d(features, 8)
+        flat = features.view(len(images), -1) if self.way == "view" else features.flatten(1)
+        with torch.autocast("cpu", enabled=False):
+            return self.head(self.neck(flat.float()))
+
+
+@pytest.mark.parametrize(
+    ("way", "precision"),
+    [("view", "32-true"), ("checkpoint", "32-true"), ("", "bf16-mixed"), ("float32", "bf16-mixed")],
+)
+def test_no_shortcut_breaks_an_unusual_model(way, precision, monkeypatch):
+    monkeypatch.setattr(winograd, "pays", lambda *_: True)
+    changes = {"adapters.layers": ["body.3"], "objective.views": 1, "objective.gate": 1}
+    options = {"overrides": changes, "precision": precision, "check": False}
+    adapted = lttta.adapt(Unusual(way), "feather", **options)
+    assert adapted(torch.rand(4, 3, 32, 32)).isfinite().all()
+    assert adapted._lazy.learner.weights.moved()

@@ -143,3 +143,15 @@ def test_draws_differ_by_seed_step_and_purpose():
                 adapted._lazy.learner.random(*key).random() for key in (["a"], ["b"], ["a", 1])
             }
     assert len(draws) == 12
+
+
+class AlwaysSure(Objective):
+    def forward(self, learner, images):
+        learner.signals["selected_entropy"] = 0.01
+        return Outcome(logits := learner.network(images), [logits.square().mean()])
+
+
+def test_recovery_takes_a_users_plain_number():
+    adapted = lttta.adapt(reference(), "sar", overrides={"objective": AlwaysSure})
+    list(map(adapted, BATCHES[:3]))
+    assert adapted.health()["resets"] == 3 and not adapted._lazy.learner.weights.moved()

@@ -13,6 +13,7 @@ from lttta.methods import presets
 from tests.conftest import read_results
 from tests.methods.test_conformance import adapt, batches, flags
 from tests.methods.test_processes import ENVIRONMENT
+from tests.methods.test_waits import most_waits
 from tests.models import tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.mark.parametrize("method", presets.names())
 def test_every_preset_gives_the_apis_error_in_bf16(method, run, fitted, cifar):
-    results = run(*flags(method, fitted), "--trainer.accelerator=auto")
+    results = run(*flags(method, fitted), "--trainer.accelerator=auto", "--baseline=true")
     assert results["complete"] and results["protocol"]["precision"] == "bf16-mixed"
     adapted = adapt(method, fitted, tiny().cuda())
     logits = torch.cat([adapted(images.cuda(), first) for images, first in batches(cifar)]).cpu()
@@ -33,6 +34,19 @@ def test_every_preset_gives_the_apis_error_in_bf16(method, run, fitted, cifar):
     loaded.load_state_dict(adapted.state_dict())
     images = next(batches(cifar))[0]
     torch.testing.assert_close(loaded(images), adapted(images), rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize("method", ["feather", "petal_fim", "tent", "roid", "sar", "auto"])
+def test_a_step_seldom_waits(method, fitted, recwarn):
+    adapted, stream = adapt(method, fitted, tiny().cuda()), torch.rand(6, 4, 3, 32, 32).cuda()
+    list(map(adapted, stream[:3]))
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        list(map(adapted, stream[3:]))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    waits = [each for each in recwarn if "called a synchronizing" in str(each.message)]
+    assert 3 <= len(waits) <= 3 * most_waits(method)
 
 
 @pytest.mark.parametrize("method", ["feather_fast", "roid", "sar"])

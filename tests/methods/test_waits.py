@@ -103,6 +103,8 @@ def test_a_download_keeps_every_type_and_shape_for_one_wait():
     with PretendGPU() as device:
         there = torch.utils._pytree.tree_map(lambda each: each.to(DEVICE), values)
         device.waits.clear()
-        back = download(there | {"number": 3})
+        back = download(there | {"number": 3, "one": there["turned"][:1, 0]})
     assert device.waits.total() == 1 and not on_device(back["flags"])
-    torch.testing.assert_close(back, values | {"number": 3}, rtol=0, atol=0)
+    torch.testing.assert_close(
+        back, values | {"number": 3, "one": torch.tensor([0])}, rtol=0, atol=0
+    )

@@ -19,14 +19,16 @@ class SavingLess(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        if func in RELUS:
-            pack: Callable = _signs
-        elif func is torch.conv2d and len(args) > 1 and not args[1].requires_grad:
-            pack = _shape
-        else:
+        frozen = func is torch.conv2d and len(args) > 1 and not args[1].requires_grad
+        if not (frozen or func in RELUS) or within_a_checkpoint():
             return func(*args, **kwargs or {})
-        with saved_tensors_hooks(pack, lambda unpack: unpack()):
+        with saved_tensors_hooks(_shape if frozen else _signs, lambda unpack: unpack()):
             return func(*args, **kwargs or {})
+
+
+def within_a_checkpoint() -> bool:
+    """The model will run this part again for its backward pass, and expects the same tensors."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
 def _signs(output: Tensor) -> Callable[[], Tensor]:
