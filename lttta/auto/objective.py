@@ -142,12 +142,11 @@ class EvidenceGate(WindowedObjective):
 
     def _predict(self, passes: Passes) -> Tensor:
         """On the host."""
-        decision, forms = self.decision, ["image"]
+        decision = self.decision
         passes.by_likeness = decision.by_likeness
+        logits = passes(self._network)
         if decision.adapting and decision.mirrored and not self.steady:
-            # Without statistics of its own a model has less to gain by them, and more by views.
-            forms += ["view", "moved"] if self.can.borrowed or not self.can.early else ["view"]
-        logits = torch.stack([passes(self._network, form) for form in forms]).mean(0)
+            logits = (logits + passes(self._network, "view")) / 2
         blends = decision.early and not self.steady
         logits, frozen = passes.read((logits, passes("frozen") if blends else None))
         if frozen is not None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lttta.auto.spectra import distances
 from lttta.auto.statistics import StatisticsBank
-from lttta.auto.views import mirrored, moved, upside_down
+from lttta.auto.views import mirrored, upside_down
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView
 from lttta.core.transfers import Tree, download, rows_of, upload
@@ -20,7 +20,6 @@ FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
     "image": (lambda images: images, 0, True),
     "control": (upside_down, 0, False),
     "view": (mirrored, 1, True),
-    "moved": (moved, 0, False),
 }
 
 

@@ -1,4 +1,4 @@
-"""The changed copies of an image that `auto` predicts."""
+"""The two changed copies of an image that `auto` predicts."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,12 +12,6 @@ def mirrored(images: Tensor) -> Tensor:
     padded = F.pad(images.flip(3), (0, 1, 0, 1), "replicate")
     rows = padded[:, :, 1:] + padded[:, :, :-1]
     return (rows[..., 1:] + rows[..., :-1]) / 4
-
-
-def moved(images: Tensor) -> Tensor:
-    """A second view, moved down and right by a sixteenth. Patches then cut it in other places."""
-    down, right = (max(1, round(side / 16)) for side in images.shape[2:])
-    return F.pad(images, (right, 0, down, 0), "replicate")[:, :, :-down, :-right]
 
 
 def upside_down(images: Tensor) -> Tensor:
