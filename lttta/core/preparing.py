@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lttta.core.network import Network
 
@@ -31,15 +33,24 @@ def prepared(network: Network) -> Iterator[None]:
                 dtype = torch.bfloat16 if host in autocast else network.dtype
                 layer.ready = tuple(_cast(each, dtype, network) for each in layer.prepare())
                 undo.callback(delattr, layer, "ready")
-            # Autocast would cast these at each pass. A subclass may compute with its weight first.
-            elif name in autocast and type(layer) in (nn.Conv2d, nn.Linear):
-                own: dict[str, Any] = layer._parameters
-                undo.callback(own.update, dict(own))
-                own |= {k: own[k].bfloat16() for k in ("weight", "bias") if own.get(k) is not None}
+            elif name in autocast and _plain(layer):  # Autocast would cast at each pass.
+                cast = {
+                    k: None if v is None else v.bfloat16() for k, v in layer._parameters.items()
+                }
+                compute: Any = layer._conv_forward if isinstance(layer, nn.Conv2d) else F.linear
+                # Not the weights themselves, which the model may use elsewhere too.
+                vars(layer)["forward"] = partial(compute, **cast)
+                undo.callback(delattr, layer, "forward")
         if network.winograd is not None:
             network.winograd.filters = {}
             undo.callback(delattr, network.winograd, "filters")
         yield
+
+
+def _plain(layer: nn.Module) -> bool:
+    """Any other may compute with its weight first."""
+    usual = type(layer) in (nn.Conv2d, nn.Linear) and "forward" not in vars(layer)
+    return usual and set(layer._parameters) == {"weight", "bias"}
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype, network: Network) -> Tensor:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor
 
+from lttta.core.transfers import upload
 from lttta.data import StreamData
 from lttta.data.loader import Batches, Loader
 from lttta.data.orders import CORRUPTIONS, CORRUPTIONS_3D, FOLDERS
@@ -90,7 +91,7 @@ class SourceImages:
             self.unreadable.update(batch.skipped)
             read += len(batch.images)
             batch = batch.to(self.device, non_blocking=True)
-            yield batch.images / 255, batch.labels
+            yield batch.images / 255, upload(batch.labels, self.device)
         if not read:
             path, reason = next(iter(self.unreadable.items()))
             raise InputError(f"No source image can be read ({path}: {reason}). Replace them.")

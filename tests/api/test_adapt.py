@@ -104,7 +104,10 @@ def test_probabilities_and_copies_are_refused():
 def test_overrides_take_python_values():
     overrides = {"optimizer": torch.optim.SGD, "optimizer.lr": np.float64(1e-5), "freeze_top": True}
     learner = built(lttta.adapt(tiny(), "tent", overrides=overrides))
-    assert type(learner.optimizer) is torch.optim.SGD and learner.optimizer.defaults["lr"] == 1e-5
+    assert (
+        type(learner.updater.optimizer) is torch.optim.SGD
+        and learner.updater.optimizer.defaults["lr"] == 1e-5
+    )
 
 
 @pytest.mark.parametrize("form", [float, lambda value: torch.full((1, 3, 1, 1), value), np.float32])

@@ -66,11 +66,11 @@ def test_a_prepared_teacher_predicts_the_same_and_is_left_as_it_was(precision):
     for _ in range(2):
         adapted(images)
         teacher = adapted._lazy.learner.teacher
-        before = list(teacher.parameters())
+        before = [set(vars(layer)) for layer in teacher.modules()]
         with prepared(teacher):
             quick = teacher(images)
         torch.testing.assert_close(quick, teacher(images), rtol=0, atol=1e-6)
-        assert all(a is b for a, b in zip(before, teacher.parameters(), strict=True))
+        assert before == [set(vars(layer)) for layer in teacher.modules()]
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
@@ -111,13 +111,18 @@ class Unusual(nn.Module):
                 features = self.body(images)
         features = F.avg_pool2d(features, 8)
         flat = features.view(len(images), -1) if self.way == "view" else features.flatten(1)
+        if self.way == "tied":
+            hidden = self.neck(flat)
+            with torch.autocast("cpu", enabled=False):
+                return self.head(hidden.float() @ self.neck.weight @ self.neck.weight.T)
         with torch.autocast("cpu", enabled=False):
             return self.head(self.neck(flat.float()))
 
 
 @pytest.mark.parametrize(
     ("way", "precision"),
-    [("view", "32-true"), ("checkpoint", "32-true"), ("", "bf16-mixed"), ("float32", "bf16-mixed")],
+    [("view", "32-true"), ("checkpoint", "32-true")]
+    + [(way, "bf16-mixed") for way in ("neck", "float32", "tied")],
 )
 def test_no_shortcut_breaks_an_unusual_model(way, precision, monkeypatch):
     monkeypatch.setattr(winograd, "pays", lambda *_: True)

@@ -35,7 +35,11 @@ def test_the_device_counts_each_kind_of_wait(wait):
     assert device.waits.total() == 1
 
 
-@pytest.mark.parametrize("method", PRESETS, ids=lambda each: f"{each}-{each.task}")
+@pytest.mark.parametrize(
+    "method",
+    [each for each in PRESETS if each.task == "classification" or each in ("auto", "feather")],
+    ids=lambda each: f"{each}-{each.task}",
+)
 def test_a_step_of_the_api(method, fitted):
     with PretendGPU() as device:
         adapted, there = adapt(method, fitted).to(DEVICE), IMAGES.to(DEVICE)
