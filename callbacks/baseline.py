@@ -1,6 +1,5 @@
 """The frozen model beside the method: its logits on each batch, and what each of them costs."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,35 +7,11 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
+from lttta.callbacks.stopwatch import Stopwatch
 from lttta.data.batch import Batch
 
 # A method may have the frozen logits at hand. A pass is then made only to be timed, this seldom.
 TIMED_EVERY = 16
-
-
-class Stopwatch:
-    """Times a device's work from now until `stop`. Only `seconds` waits for it."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.start = self.end = self._now()
-
-    def stop(self) -> "Stopwatch":
-        self.end = self._now()
-        return self
-
-    def seconds(self) -> float:
-        if self.device.type == "cpu":
-            return self.end - self.start
-        self.end.synchronize()
-        return self.start.elapsed_time(self.end) / 1000
-
-    def _now(self) -> Any:
-        if self.device.type == "cpu":
-            return time.perf_counter()
-        event = torch.get_device_module(self.device).Event(enable_timing=True)
-        event.record()
-        return event
 
 
 class Lap(NamedTuple):

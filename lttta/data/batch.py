@@ -51,7 +51,7 @@ class Batch:
     sizes: list[tuple[int, int]] = field(default_factory=list)
     masks: list[Tensor] = field(default_factory=list)
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+    def to(self, device: torch.device) -> "Batch":
         """The labels stay on the host, where they are scored."""
         return replace(self, images=upload(self.images, device))
 

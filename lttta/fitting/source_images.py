@@ -90,7 +90,7 @@ class SourceImages:
         for _, batch in track(numbered, title, total, console=Console(stderr=True)):
             self.unreadable.update(batch.skipped)
             read += len(batch.images)
-            batch = batch.to(self.device, non_blocking=True)
+            batch = batch.to(self.device)
             yield batch.images / 255, upload(batch.labels, self.device)
         if not read:
             path, reason = next(iter(self.unreadable.items()))
