@@ -46,7 +46,8 @@ class Trial:
         names = [visit.name for visit in self.data.visits]
         self.shifts = data_set.get("shifts") or [name for name in names if name != self.clean]
         self.remembered: dict[int, Tensor] = {}
-        self.frozen = self.learner("source").frozen.forward
+        plain = self.learner("source")
+        self.frozen, self.classes = plain.frozen.with_features, plain.classes
 
     def _open(self, **more: Any) -> StreamData:
         data = StreamData(**self.settings, **more, resize=False)
@@ -68,7 +69,7 @@ class Trial:
         return Learner(deepcopy(self.source), parts, size, BATCH, cpu, reference=reference)
 
     @torch.no_grad()
-    def frozen_logits(self, images: Tensor) -> Tensor:
+    def frozen_outputs(self, images: Tensor) -> Tensor:
         """Each image passes the frozen model once, however many streams it is in."""
         keys = [hash(image.numpy().tobytes()) for image in images]
         new = [row for row, key in enumerate(keys) if key not in self.remembered]
@@ -76,6 +77,9 @@ class Trial:
             found = self.frozen(images[rows])
             self.remembered.update(zip((keys[row] for row in rows), found, strict=True))
         return torch.stack([self.remembered[key] for key in keys])
+
+    def frozen_logits(self, images: Tensor) -> Tensor:
+        return self.frozen_outputs(images)[:, : self.classes]
 
     def rows(self) -> Iterator[Row]:
         variants: dict[str, tuple[str, Tensor | None]] = {
@@ -86,7 +90,7 @@ class Trial:
             variants |= {f"{name}+reference": (name, reference) for name in self.options.methods}
         for name, (method, reference) in variants.items():
             learner = self.learner(method, reference)
-            learner.frozen.forward = self.frozen_logits
+            learner.frozen.with_features = self.frozen_outputs
             yield from ({"method": name, **row} for row in self._streams(learner))
 
     def _reference(self) -> Tensor:

@@ -57,6 +57,8 @@ class Evidence(NamedTuple):
     early_concentration: float
     serial: bool
     offsets: np.ndarray
+    means: np.ndarray
+    evenness: np.ndarray
     repeats: bool = False
     reference_distance: float = math.nan
     distance: float = 0
@@ -77,6 +79,9 @@ def weigh(window: Window) -> Evidence | None:
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
     together = ((before - before.mean(0)) * after).sum() / (len(before) - 1)
     probed, losses = (z - z.sum(0) / max(1, len(z)) for z in window.of("early", "control"))
+    seen, moved = window.of("early", "view")
+    # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
+    revived = max(1, _spread(seen - moved) / _spread(seen)) if len(seen) > 1 else 1
     return Evidence(
         classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
@@ -88,13 +93,15 @@ def weigh(window: Window) -> Evidence | None:
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
         view_noise=_spread(views) / spread,
         change=_size(after - before) / _size(before),
-        restored=_spread(after) / _size(before),
+        restored=revived * _spread(after) / _size(before),
         correlation=float(together) / _spread(before) / _spread(after),
         agreement=float((before.argmax(1) == after.argmax(1)).mean()),
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
         serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
         offsets=np.stack([early.mean(0), lean]) - controls.mean(0),
+        means=np.stack([early.mean(0), lean]),
+        evenness=np.sqrt(2 / (1 + (variances := early.var(0) + TINY) / variances.mean())),
         content_kept=1 - float((probed * losses).sum() / (np.square(probed).sum() + TINY)),
     )
 

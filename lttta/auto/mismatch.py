@@ -126,7 +126,7 @@ class MismatchGate(WindowedObjective):
     def _pass(self, learner: LearnerView, images: Tensor, slots: np.ndarray, early: bool) -> Tensor:
         powers = self.window.spectra
         likeness = self.bank.likeness(distances(powers[slots], powers))
-        with self.bank.guiding(slots, likeness, 0, False, True) if early else nullcontext():
+        with self.bank.guiding(slots, [likeness], 0, True) if early else nullcontext():
             return learner.network(images)
 
     def _probe(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from lttta.auto.class_runs import ClassRuns
+from lttta.auto.clusters import Clusters
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes
@@ -60,7 +61,7 @@ class EvidenceGate(WindowedObjective):
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
         self.window = Window(self.size, learner.classes)
-        self.runs = ClassRuns(learner.classes)
+        self.runs, self.clusters = ClassRuns(learner.classes), Clusters()
         self.reference = learner.reference
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
@@ -69,6 +70,7 @@ class EvidenceGate(WindowedObjective):
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
         self.content = np.zeros(2)  # Fading sums of images, and of the logarithm of the content.
         self.offset = np.zeros(learner.classes, np.float32)
+        self.scale = np.ones(learner.classes, np.float32)
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
 
@@ -128,9 +130,15 @@ class EvidenceGate(WindowedObjective):
         self.decision = self.thresholds.decide(found, before, self.can)
         if self.decision.adapting != before.adapting:
             self.since = self.window.end - count
+        if (self.decision.early, self.decision.centred) != (before.early, before.centred):
+            self.clusters.keep(0)
         if found is not None:
             share = self.decision.frozen_share * (self.decision.early and not self.steady)
-            self.offset = (1 - share) * found.offsets[0] + share * found.offsets[1]
+            offsets, self.scale = found.offsets, np.ones_like(self.scale)
+            if self.decision.balanced and not found.covers:
+                # No class is common, so all that sets one apart in the window is the shift's.
+                offsets, self.scale = found.means, found.evenness
+            self.offset = (1 - share) * offsets[0] + share * offsets[1]
 
     def _lasting_content(self, found: Evidence, count: int) -> float:
         """Whether the classes are objects outlasts a change, and one window measures it poorly."""
@@ -144,17 +152,27 @@ class EvidenceGate(WindowedObjective):
         """On the host."""
         decision = self.decision
         passes.by_likeness = decision.by_likeness
-        logits = passes(self._network)
+        logits, features = passes(self._network), passes.features(self._network)
         if decision.adapting and decision.mirrored and not self.steady:
             logits = (logits + passes(self._network, "view")) / 2
-        blends = decision.early and not self.steady
-        logits, frozen = passes.read((logits, passes("frozen") if blends else None))
+            features = (features + passes.features(self._network, "view")) / 2
+        frozen = passes("frozen") if decision.early and not self.steady else None
+        logits, frozen, features = passes.read((logits, frozen, features))
         if frozen is not None:
             if decision.late:  # The late statistics take the lean out of the other logits.
                 frozen = frozen - passes.mean_of_similar("frozen")
             share = max(decision.frozen_share, TINY)  # A masked logit times zero would be NaN.
             logits = logits * (1 - share) + frozen * share
-        return logits - torch.from_numpy(self.offset).to(logits) if decision.centred else logits
+        if not (decision.centred and features.isfinite().all()):
+            return logits
+        offset, scale = (torch.from_numpy(each).to(logits) for each in (self.offset, self.scale))
+        logits = logits - logits.where(logits.abs() < MASKED, 0).mean(1, keepdim=True)
+        change = self.clusters(features, logits, offset, len(self.window.slots))
+        return (logits - offset) * scale + change
+
+    def _forget(self, count: int) -> None:
+        super()._forget(count)
+        self.clusters.keep(len(self.window.slots))
 
     @property
     def _network(self) -> str:
@@ -194,11 +212,12 @@ class EvidenceGate(WindowedObjective):
             "decision": self.decision._asdict(),
             "content": self.content.tolist(),
             "offset": torch.from_numpy(self.offset),
+            "scale": torch.from_numpy(self.scale),
             "since": self.since,
             "adapted": self.adapted,
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.decision, self.offset = Decision(**state["decision"]), state["offset"].cpu().numpy()
-        self.content = np.array(state["content"])
+        self.content, self.scale = np.array(state["content"]), state["scale"].cpu().numpy()
         self.since, self.adapted = state["since"], state["adapted"]

@@ -21,6 +21,8 @@ FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
     "control": (upside_down, 0, False),
     "view": (mirrored, 1, True),
 }
+# The early norms need images of the very same shift. The late ones need many, for their classes.
+EARLY_CHOOSINESS = 4
 
 
 class Passes:
@@ -42,12 +44,19 @@ class Passes:
     ) -> None:
         self.learner, self.bank, self.window = learner, bank, window
         self.images, self.slots, self.adapts = images, slots, adapts
-        self.by_likeness = False
+        self.by_likeness, self.distances = False, distances(window.spectra[slots], window.spectra)
         self.made: dict[tuple[str, str], tuple[Tensor, np.ndarray]] = {}
         self.unread: list[tuple[str, np.ndarray, Tensor]] = []
 
     def __call__(self, network: str, form: str = "image", rows: np.ndarray | None = None) -> Tensor:
         """The logits of the images in a mask of rows, or of all."""
+        return self._outputs(network, form, rows)[:, : self.learner.classes]
+
+    def features(self, network: str, form: str = "image") -> Tensor:
+        """What the head made all the images' logits of."""
+        return self._outputs(network, form, None)[:, self.learner.classes :]
+
+    def _outputs(self, network: str, form: str, rows: np.ndarray | None) -> Tensor:
         count = len(self.images)
         key = network if self.adapts else "frozen", form
         logits, done = self.made.get(key, (None, np.zeros(count, bool)))
@@ -68,21 +77,24 @@ class Passes:
 
     def at_hand(self, network: str) -> Tensor | None:
         """The images' logits, if all have had that pass."""
-        logits, done = self.made.get((network, "image"), (None, np.False_))
-        return logits if done.all() else None
+        _, done = self.made.get((network, "image"), (None, np.False_))
+        return self(network) if done.all() else None
 
     def _run(self, network: str, form: str, rows: np.ndarray) -> Tensor:
         make, view, keep = FORMS[form]
         images, slots = make(rows_of(self.images, rows)), self.slots[rows]
         guided: AbstractContextManager = nullcontext()
         if network != "frozen":
-            guided = self.bank.guiding(slots, self._likeness[rows], view, network == "late", keep)
+            likeness = [self._likeness(EARLY_CHOOSINESS)[rows]]
+            likeness += [self._likeness()[rows]] if network == "late" else []
+            guided = self.bank.guiding(slots, likeness, view, keep)
         with guided:
-            logits = (self.learner.frozen if network == "frozen" else self.learner.network)(images)
+            model = self.learner.frozen if network == "frozen" else self.learner.network
+            outputs = model.with_features(images)
         if form == "image" and network != "late":
             for kind in (network,) if self.adapts else ("frozen", "early"):
-                self.unread.append((kind, slots, logits))
-        return logits
+                self.unread.append((kind, slots, outputs[:, : self.learner.classes]))
+        return outputs
 
     def read(self, more: Tree) -> Tree:
         """Record the passes so far in the window, and bring `more` to the host in the same wait."""
@@ -93,14 +105,12 @@ class Passes:
 
     def mean_of_similar(self, kind: str) -> Tensor:
         """For each image, the other images' mean logits, weighted as the statistics are."""
-        others = self._likeness.copy()
+        others = self._likeness()
         others[np.arange(len(others)), self.slots] = 0
         return torch.from_numpy(self.window.mean(kind, others)).to(self.images.dtype)
 
-    @property
-    def _likeness(self) -> np.ndarray:
-        spectra = self.window.spectra
-        return self.bank.likeness(distances(spectra[self.slots], spectra) * self.by_likeness)
+    def _likeness(self, choosiness: float = 1) -> np.ndarray:
+        return self.bank.likeness(self.distances * (choosiness * self.by_likeness))
 
     def probe(self, network: str, form: str, rows: np.ndarray) -> None:
         """Record how the view or the control changes those images' logits."""

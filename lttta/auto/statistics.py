@@ -150,21 +150,21 @@ class StatisticsBank(HostBuffers):
 
     @contextmanager
     def guiding(
-        self, slots: np.ndarray, likeness: np.ndarray, view: int, late: bool, keep: bool
+        self, slots: np.ndarray, likeness: list[np.ndarray], view: int, keep: bool
     ) -> Iterator[None]:
         """For one pass over the images in those slots.
 
         Args:
-            likeness: Of each of these images to those in all the slots.
+            likeness: Of each of these images to those in all the slots: for the early norms, and
+                for the late ones if they follow the stream too.
             view: Whose statistics to use.
-            late: Whether the late norms follow the stream too.
             keep: Whether the images' own moments are added first.
         """
-        groups = [self.early, self.late] if late else [self.early]
+        groups = [self.early, self.late][: len(likeness)]
         filled, buffers = self.filled.numpy()[view], self.buffers()
         filled[: len(groups), slots] |= keep
         for depth, norms in enumerate(filter(None, groups)):
-            weights = _weights(likeness * filled[depth], norms[0].settings.source_images)
+            weights = _weights(likeness[depth] * filled[depth], norms[0].settings.source_images)
             like = norms[0].running_mean
             weights = upload(weights.to(like.dtype), like.device)
             own = upload(slots, like.device) if keep else None

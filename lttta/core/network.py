@@ -21,6 +21,8 @@ from lttta.core.winograd import Winograd
 # Adapters are hooks. Unless dynamo guards those, a graph traced for the anchor serves the student
 # too. Each network of each adapted model may then need a graph of its own.
 COMPILING = {"skip_nnmodule_hook_guards": False, "recompile_limit": 64}
+# A head may take a whole flattened map.
+MOST_FEATURES = 2048
 
 
 class Network(nn.Module):
@@ -87,6 +89,24 @@ class Network(nn.Module):
         finally:
             self.processes.sharded = 0
         return self.processes.gather(logits, len(images))
+
+    def with_features(self, images: Tensor) -> Tensor:
+        """The logits of a whole batch, and beside them what the head made them of."""
+        if self.head is None or self.shapes[self.head][:1] != (2,):
+            return (logits := self(images)).repeat(1, 2)
+        found = []
+
+        def record(head: nn.Module, inputs: tuple[Tensor]) -> None:
+            values = inputs[0].movedim(1 if isinstance(head, nn.Conv2d) else -1, 1)
+            values = values.reshape(*values.shape[:2], -1).mean(2, dtype=self.dtype)
+            if values.shape[1] > MOST_FEATURES:
+                values = F.adaptive_avg_pool1d(values, MOST_FEATURES)
+            count = self.processes.sharded
+            found.append(self.processes.gather(values, count) if count else values)
+
+        with self.model.get_submodule(self.head).register_forward_pre_hook(record):
+            logits = self(images)
+        return torch.cat([logits, found[-1]], 1)
 
     def alone(self, images: Tensor) -> Tensor:
         """The logits of a batch that this process handles by itself. The pass is not counted."""

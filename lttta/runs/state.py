@@ -17,9 +17,9 @@ from lttta.core.source import same_logits
 from lttta.errors import InputError, option
 from lttta.files import atomic
 from lttta.runs.layout import STATE
-from lttta.runs.migrations.states import fresh_memory, from_format_2
+from lttta.runs.migrations.states import fresh_memory, from_format_2, from_format_3
 
-FORMAT = 3
+FORMAT = 4
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
 
 
@@ -83,7 +83,10 @@ def current(state: Any, name: str) -> dict[str, Any]:
             f"{name} has format {state['format']}, and this version reads up to {FORMAT}. "
             "Upgrade lttta."
         )
-    return from_format_2(state) if state["format"] < 3 and "learner" in state else dict(state)
+    for latest, migrate in ((2, from_format_2), (3, from_format_3)):
+        if state["format"] <= latest and "learner" in state:
+            state = migrate(state)
+    return dict(state)
 
 
 def write(state: Mapping[str, Any], folder: Path) -> None:

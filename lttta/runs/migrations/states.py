@@ -4,6 +4,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import torch
+
 ABSENT = "NoneType"
 
 
@@ -33,6 +35,18 @@ def from_format_2(state: Mapping[str, Any]) -> dict[str, Any]:
         "learned": learned,
         "learner": {**saved, "student": {}, "optimizer": {}, "memory": None, "events": {}},
     }
+
+
+def from_format_3(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 4 gave `auto` its clusters and a scale for each class. Both start with no effect."""
+    saved = state["learner"]
+    if "EvidenceGate" in state["identity"]["method parts"] and saved["memory"]:
+        objective = saved["memory"]["objective"]
+        own = objective["_extra_state"]
+        own = own | {"scale": torch.ones_like(own["offset"])}
+        objective = objective | {"_extra_state": own, "clusters._extra_state": {}}
+        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
+    return {**state, "format": 4, "learner": saved}
 
 
 def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
