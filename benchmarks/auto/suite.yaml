@@ -28,7 +28,7 @@ office:
   source_domain: amazon
   images: [500, 200]
   models:
-    resnet: {factory: office_resnet, weights: office/resnet.pt, choices: 4}
+    resnet: {factory: office_resnet, weights: office/resnet.pt}
     mobilenet: {factory: office_mobilenet, weights: office/mobilenet.pt}
     convnext: {factory: office_convnext, weights: office/convnext.pt}
     vit: {factory: office_vit, weights: office/vit.pt}

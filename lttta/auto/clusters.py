@@ -10,50 +10,52 @@ from lttta.auto.evidence import TINY
 from lttta.auto.window import MASKED
 from lttta.core.transfers import download
 
-# The fit's share of the logits approaches this. It starts at this many images a class.
-MOST_SHARE, IMAGES_A_CLASS = 0.75, 4
+# With fewer, an image's neighbours are mostly of other classes.
+IMAGES_A_CLASS = 4
 # For features of length 1, and logits of deviation 1.
 RIDGE, SHARPNESS = 2.0, 3.0
 ROUNDS = 5
 # A fit costs about as much as a small model's pass, so it serves this many images.
-REFIT_EVERY = 8
+REFIT_EVERY = 16
 
 
 class Clusters(nn.Module):
     """Ridge regression from features to soft labels, each image's from the other images alone.
 
-    It stays on the host. `memory` holds the latest images' features and logits, and the last fit.
+    Attributes:
+        most_share: The fit's share of the logits approaches this as images gather.
+        memory: The latest images' features and logits, and the last fit. It stays on the host.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most_share: float) -> None:
         super().__init__()
+        self.most_share = most_share
         self.memory: dict[str, Any] = {}
 
     def keep(self, count: int) -> None:
-        """Forget all but the latest images, and the fit."""
-        held = {name: self.memory[name] for name in ("features", "logits") if self.memory and count}
-        self.memory = {name: rows[-count:] for name, rows in held.items()}
+        """Forget the fit, and all but that many of the latest images."""
+        names = ("features", "logits") if self.memory and count else ()
+        self.memory = {name: self.memory[name][-count:] for name in names}
 
-    def forward(self, features: Tensor, logits: Tensor, offset: Tensor, most: int) -> Tensor:
-        """What to add to `logits - offset`, by at most `most` of the latest images."""
-        memory = self.memory
+    def forward(self, features: Tensor, logits: Tensor, offset: Tensor, most_images: int) -> Tensor:
+        """What to add to `logits - offset`."""
+        memory, change = self.memory, torch.zeros_like(logits)
         for name, new in (("features", features), ("logits", logits)):
-            memory[name] = torch.cat([memory.get(name, new[:0]), new])[-most:]
+            memory[name] = torch.cat([memory.get(name, new[:0]), new])[-most_images:]
+        share = self.most_share * (1 - IMAGES_A_CLASS * len(offset) / len(memory["logits"]))
+        if share <= 0 or not features.any():
+            return change
         held = memory["logits"] - offset
         live = (held.abs() < MASKED).all(0)
-        share = MOST_SHARE * (1 - IMAGES_A_CLASS * int(live.sum()) / len(held))
-        if share <= 0:
-            return torch.zeros_like(logits)
         held = held[:, live] - held[:, live].mean(1, keepdim=True)
         held = held - (mean := held.mean(0))
         memory["unfitted"] = memory.get("unfitted", REFIT_EVERY) + len(logits)
-        if memory["unfitted"] >= REFIT_EVERY:
+        if memory["unfitted"] >= REFIT_EVERY or not torch.equal(live, memory["live"]):
             centre = memory["features"].mean(0)
             fitted, weights = _fit(F.normalize(memory["features"] - centre), held, mean, share)
-            memory.update(unfitted=0, centre=centre, weights=weights)
+            memory.update(unfitted=0, live=live, centre=centre, weights=weights)
         else:
             fitted = F.normalize(features - memory["centre"]) @ memory["weights"]
-        change = torch.zeros_like(logits)
         change[:, live] = share * (fitted[-len(logits) :] - held[-len(logits) :])
         return change
 
@@ -69,11 +71,10 @@ def _fit(features: Tensor, logits: Tensor, mean: Tensor, share: float) -> tuple[
 
     Both are about the `mean`, which stays: the stream may really hold few classes.
     """
-    identity, spread = torch.eye(len(features), dtype=features.dtype), logits.std() + TINY
-    inverse = torch.cholesky_inverse(
-        torch.linalg.cholesky(features @ features.T + RIDGE * identity)
-    )
-    others = (-RIDGE * inverse).fill_diagonal_(0)
+    gram, spread = features @ features.T, logits.std() + TINY
+    gram.diagonal().add_(RIDGE)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky_ex(gram).L)
+    others = (-RIDGE * inverse).fill_diagonal_(0)  # The hat matrix, less each image's own part.
     fitted = logits
     for _ in range(ROUNDS):
         labels = ((logits.lerp(fitted, share) + mean) * (SHARPNESS / spread)).softmax(1)

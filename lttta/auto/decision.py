@@ -122,9 +122,11 @@ class Thresholds:
         early = artefact or changed and (balanced or self._goes_on(found, before, can, ease))
         # Statistics that crowd the predictions have broken the model.
         broken = found.early_concentration > found.frozen_concentration + self.most_concentration
+        broken = broken or not can.blend and self._futile(found)
         early = early and can.early and (found.repeats or not broken)
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         survives = self._survives(found, ease, errors=0 if clear or before.centred else 1)
+        survives = survives or early and not found.covers  # No class is common enough to lean.
         centred = artefact or balanced and (clear or found.covers) and survives
         centred = centred or self._beats_a_strong_control(found, before, can, ease)
         centred = centred and not (late or small)
@@ -148,10 +150,11 @@ class Thresholds:
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         """One shift often follows another, so the early norms go on.
 
-        With no blend to soften them, they stop as soon as they seem to change little.
+        With no blend to soften them, they stop as soon as they seem to do little, or harm.
         """
-        idle = found and found.images >= self.fewest_images / 3 and found.change < self.clear_shift
-        if idle and not can.blend or not before.early:
+        known = found is not None and found.images >= self.fewest_images / 3 and not can.blend
+        useless = found and known and (found.change < self.clear_shift or self._futile(found))
+        if useless or not before.early:
             return UNDECIDED
         return before._replace(late=False, centred=False, reason="awaiting new evidence")
 
@@ -226,6 +229,10 @@ class Thresholds:
         survival, error = found.survival, found.survival_error
         survival = survival + error if before.adapting else min(survival, max(1, survival - error))
         return found.restored * min(survival, MOST_SURVIVAL)
+
+    def _futile(self, found: Evidence) -> bool:
+        """The statistics rewrite the logits, and leave them leaning as much as before."""
+        return found.change > found.restored and found.early_lean * self.hysteresis > found.lean
 
     def _scrambled(self, found: Evidence) -> bool:
         """Statistics can blow one class's noise up into logits that are all new."""

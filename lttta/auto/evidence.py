@@ -28,13 +28,12 @@ class Evidence(NamedTuple):
         content_kept: The slope of the control's logits on its image's, about their means.
         view_noise: The view's disturbance, against the spread.
         change: What the stream's early statistics change, against the size of the frozen logits.
-        restored: The spread under those statistics, against the same.
+        restored: The spread under those statistics, against the same. The view's, if it is wider.
         correlation: Of the logits before and after those statistics, each about their mean.
         agreement: The share of the predictions that those statistics leave alone.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
         serial: Whether neighbouring images get similar logits.
-        offsets: The lean that the shift makes, under the early and the source's statistics.
         repeats: Whether the predictions come in runs of a class.
         reference_distance: From the reference's spectra, in its deviations. NaN with none.
         distance: How far the images lie from the source's statistics, against their own spread.
@@ -56,9 +55,6 @@ class Evidence(NamedTuple):
     frozen_concentration: float
     early_concentration: float
     serial: bool
-    offsets: np.ndarray
-    means: np.ndarray
-    evenness: np.ndarray
     repeats: bool = False
     reference_distance: float = math.nan
     distance: float = 0
@@ -99,9 +95,6 @@ def weigh(window: Window) -> Evidence | None:
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
         serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
-        offsets=np.stack([early.mean(0), lean]) - controls.mean(0),
-        means=np.stack([early.mean(0), lean]),
-        evenness=np.sqrt(2 / (1 + (variances := early.var(0) + TINY) / variances.mean())),
         content_kept=1 - float((probed * losses).sum() / (np.square(probed).sum() + TINY)),
     )
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.clusters import Clusters
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes
@@ -20,7 +20,7 @@ from lttta.auto.window import MASKED, Window
 from lttta.auto.windowed import WindowedObjective
 from lttta.core.parts import LearnerView, Outcome
 from lttta.core.transfers import upload
-from lttta.errors import InputError, option
+from lttta.errors import InputError, option, require
 
 PIECE = 32
 LOGGED = ("lean", "survival", "content", "change", "restored", "early_concentration")
@@ -36,6 +36,7 @@ class EvidenceGate(WindowedObjective):
         probe_every: One image in this many takes each probe.
         steady: One pass an image and at most one probe: no view, blend or late statistics.
         class_runs: Whether to notice classes that come in runs, and use them as a prior.
+        cluster_share: The clusters' greatest share of centred logits.
     """
 
     classifies_only = True
@@ -48,6 +49,7 @@ class EvidenceGate(WindowedObjective):
         probe_every: int,
         steady: bool = False,
         class_runs: bool = True,
+        cluster_share: float = 0.75,
     ) -> None:
         super().__init__(window, change_t, probe_every, steady)
         if window < (least := 2 * max(1, thresholds.fewest_images) * probe_every):
@@ -56,12 +58,14 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.window')} to {least}, or lower "
                 f"{option('model.objective.probe_every')}."
             )
-        self.thresholds, self.class_runs = thresholds, class_runs
+        require("objective.cluster_share", cluster_share, 0, 1)
+        self.thresholds, self.class_runs, self.cluster_share = thresholds, class_runs, cluster_share
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
         self.window = Window(self.size, learner.classes)
-        self.runs, self.clusters = ClassRuns(learner.classes), Clusters()
+        self.runs = ClassRuns(learner.classes)
+        self.centring = Centring(learner.classes, self.cluster_share)
         self.reference = learner.reference
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
@@ -69,8 +73,6 @@ class EvidenceGate(WindowedObjective):
         self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
         self.content = np.zeros(2)  # Fading sums of images, and of the logarithm of the content.
-        self.offset = np.zeros(learner.classes, np.float32)
-        self.scale = np.ones(learner.classes, np.float32)
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
 
@@ -127,18 +129,14 @@ class EvidenceGate(WindowedObjective):
                 distance=distance,
             )
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
-        self.decision = self.thresholds.decide(found, before, self.can)
-        if self.decision.adapting != before.adapting:
+        decision = self.decision = self.thresholds.decide(found, before, self.can)
+        if decision.adapting != before.adapting:
             self.since = self.window.end - count
-        if (self.decision.early, self.decision.centred) != (before.early, before.centred):
-            self.clusters.keep(0)
-        if found is not None:
-            share = self.decision.frozen_share * (self.decision.early and not self.steady)
-            offsets, self.scale = found.offsets, np.ones_like(self.scale)
-            if self.decision.balanced and not found.covers:
-                # No class is common, so all that sets one apart in the window is the shift's.
-                offsets, self.scale = found.means, found.evenness
-            self.offset = (1 - share) * offsets[0] + share * offsets[1]
+        if (decision.early, decision.centred) != (before.early, before.centred):
+            self.centring.clusters.keep(0)  # Their features are another network's, or stale.
+        if found is not None and decision.centred:
+            share = decision.frozen_share * (not self.steady) if decision.early else 1
+            self.centring.measure(self.window, share, decision.balanced and not found.covers)
 
     def _lasting_content(self, found: Evidence, count: int) -> float:
         """Whether the classes are objects outlasts a change, and one window measures it poorly."""
@@ -163,16 +161,13 @@ class EvidenceGate(WindowedObjective):
                 frozen = frozen - passes.mean_of_similar("frozen")
             share = max(decision.frozen_share, TINY)  # A masked logit times zero would be NaN.
             logits = logits * (1 - share) + frozen * share
-        if not (decision.centred and features.isfinite().all()):
-            return logits
-        offset, scale = (torch.from_numpy(each).to(logits) for each in (self.offset, self.scale))
-        logits = logits - logits.where(logits.abs() < MASKED, 0).mean(1, keepdim=True)
-        change = self.clusters(features, logits, offset, len(self.window.slots))
-        return (logits - offset) * scale + change
+        if decision.centred:
+            logits = self.centring(logits, features.nan_to_num(0, 0, 0), len(self.window.slots))
+        return logits
 
     def _forget(self, count: int) -> None:
         super()._forget(count)
-        self.clusters.keep(len(self.window.slots))
+        self.centring.clusters.keep(len(self.window.slots))
 
     @property
     def _network(self) -> str:
@@ -211,13 +206,10 @@ class EvidenceGate(WindowedObjective):
         return {
             "decision": self.decision._asdict(),
             "content": self.content.tolist(),
-            "offset": torch.from_numpy(self.offset),
-            "scale": torch.from_numpy(self.scale),
             "since": self.since,
             "adapted": self.adapted,
         }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.decision, self.offset = Decision(**state["decision"]), state["offset"].cpu().numpy()
-        self.content, self.scale = np.array(state["content"]), state["scale"].cpu().numpy()
+        self.decision, self.content = Decision(**state["decision"]), np.array(state["content"])
         self.since, self.adapted = state["since"], state["adapted"]

@@ -80,7 +80,7 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """The logits of a whole batch, of which each process computes a share."""
         self.passes["forwards"] += 1
-        if not (self._shardable and 1 < self.processes.size <= len(images)):
+        if not self._shards(len(images)):
             return self.alone(images)
         self.processes.sharded = len(images)
         try:
@@ -91,22 +91,32 @@ class Network(nn.Module):
         return self.processes.gather(logits, len(images))
 
     def with_features(self, images: Tensor) -> Tensor:
-        """The logits of a whole batch, and beside them what the head made them of."""
-        if self.head is None or self.shapes[self.head][:1] != (2,):
-            return (logits := self(images)).repeat(1, 2)
+        """The logits of a whole batch, and beside them the head's input, pooled to a row an image.
+
+        Those features are zeros if the head has no row for each image.
+        """
+        if self.head is None:
+            return self(images)
         found = []
 
         def record(head: nn.Module, inputs: tuple[Tensor]) -> None:
-            values = inputs[0].movedim(1 if isinstance(head, nn.Conv2d) else -1, 1)
-            values = values.reshape(*values.shape[:2], -1).mean(2, dtype=self.dtype)
-            if values.shape[1] > MOST_FEATURES:
-                values = F.adaptive_avg_pool1d(values, MOST_FEATURES)
-            count = self.processes.sharded
-            found.append(self.processes.gather(values, count) if count else values)
+            values = inputs[0].movedim(1 if isinstance(head, nn.Conv2d) else -1, -1)
+            values = values.reshape(len(torch.atleast_2d(values)), -1, values.shape[-1])
+            values = values.mean(1, dtype=self.dtype)
+            found.append(F.avg_pool1d(values, -(-values.shape[1] // MOST_FEATURES)))
 
         with self.model.get_submodule(self.head).register_forward_pre_hook(record):
             logits = self(images)
-        return torch.cat([logits, found[-1]], 1)
+        features, count = found[-1], len(images)
+        own = images[self.processes.share(count)] if self._shards(count) else images
+        if len(features) != len(own):
+            features = features.new_zeros(len(own), features.shape[1])
+        if len(own) < count:
+            features = self.processes.gather(features, count)
+        return torch.cat([logits, features], 1)
+
+    def _shards(self, count: int) -> bool:
+        return self._shardable and 1 < self.processes.size <= count
 
     def alone(self, images: Tensor) -> Tensor:
         """The logits of a batch that this process handles by itself. The pass is not counted."""

@@ -42,9 +42,11 @@ def from_format_3(state: Mapping[str, Any]) -> dict[str, Any]:
     saved = state["learner"]
     if "EvidenceGate" in state["identity"]["method parts"] and saved["memory"]:
         objective = saved["memory"]["objective"]
-        own = objective["_extra_state"]
-        own = own | {"scale": torch.ones_like(own["offset"])}
-        objective = objective | {"_extra_state": own, "clusters._extra_state": {}}
+        offset = objective["_extra_state"]["offset"]
+        objective = objective | {
+            "centring._extra_state": {"offset": offset, "scale": torch.ones_like(offset)},
+            "centring.clusters._extra_state": {},
+        }
         saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
     return {**state, "format": 4, "learner": saved}
 
