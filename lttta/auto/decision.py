@@ -18,6 +18,8 @@ LEAST_CORRELATION = 0.55
 MOST_KEPT, MODERATE_LEAN = 0.5, 0.75
 # Images within this many of the reference's deviations are like it.
 ALIKE = 0.5
+# Below this concentration the predictions are evenly spread, so their lean does no harm.
+EVEN = 0.016
 
 
 class Options(NamedTuple):
@@ -129,7 +131,8 @@ class Thresholds:
         survives = survives or early and not found.covers  # No class is common enough to lean.
         centred = artefact or balanced and (clear or found.covers) and survives
         centred = centred or self._beats_a_strong_control(found, before, can, ease)
-        centred = centred and not (late or small)
+        harmless = found.covers and found.frozen_concentration < EVEN
+        centred = centred and not (late or small or harmless)
         if not (early or centred):
             if balanced or not self._crowded(found):
                 return NO_SHIFT

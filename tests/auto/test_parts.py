@@ -6,8 +6,9 @@ import torch
 from torch.nn import functional as F
 
 import lttta
+from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import UNDECIDED, Options, Thresholds
+from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.recolouring import Recolouring
 from lttta.auto.spectra import BANDS, _window_and_rings, change_point, spectra
@@ -45,10 +46,11 @@ def decide(window):
 @SEEDS
 def test_a_lean_that_survives_upside_down_is_found_and_taken_out(seed):
     window = window_of(seed, range(1, 10), shift=8, content_kept=0.4)
-    found = weigh(window)
-    assert decide(window).centred and found.offsets[0].argmax() == 0
+    centring = Centring(10, 0)
+    centring.measure(window, 1, all_rare=False)
+    assert decide(window).centred and centring.offset.argmax() == 0
     (frozen,) = window.of("frozen")
-    assert concentration(frozen - found.offsets[0]) < 0.05 < 0.5 < concentration(frozen)
+    assert concentration(frozen - centring.offset.numpy()) < 0.05 < 0.5 < concentration(frozen)
 
 
 @SEEDS
@@ -163,6 +165,24 @@ def test_a_lean_within_the_sources_range_may_be_a_classs_colour(distance, restor
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
     found = found._replace(content=4, restored=restored, survival=1.1, distance=distance)
     assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
+
+
+@pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
+@pytest.mark.parametrize("images", [5, 50])
+def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
+    found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, survival=1)
+    before = Decision("", early=True, balanced=True)
+    assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
+    assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
+
+
+def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
+    window = window_of(0, range(10), shift=4, content_kept=0.4)
+    plain, (early,) = weigh(window).restored, window.of("early")
+    for stretch, expected in ((1.5, 1.5), (0.5, 1)):
+        window.record("view", window.slots, early * (1 - stretch))
+        assert weigh(window).restored == pytest.approx(plain * expected, rel=0.03)
 
 
 def test_a_collapse_that_is_left_frozen_is_not_taken_for_a_run():
