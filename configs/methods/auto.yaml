@@ -16,7 +16,7 @@ model:
       window: 256  # Statistics and evidence rest on at most this many of the latest images.
       change_t: 6.0  # At this Student's t between older and newer spectra, the older are dropped.
       probe_every: 8  # One image in this many is probed.
-      cluster_share: 0.75  # The most that similar images' classes count for, in centred logits.
+      cluster_weight: 8.0  # The most that similar images' votes count for, in centred logits.
       thresholds:
         fewest_images: 12  # No decision rests on fewer unrelated, probed images.
         mild_shift: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.

@@ -1,6 +1,6 @@
 """Images of one class stay close in the head's features, even where a shift misleads the head."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,76 +11,94 @@ from lttta.auto.window import MASKED
 from lttta.core.transfers import download
 
 # With fewer, an image's neighbours are mostly of other classes.
-IMAGES_A_CLASS = 4
+IMAGES_A_CLASS = 3
 # For features of length 1, and logits of deviation 1.
-RIDGE, SHARPNESS = 2.0, 3.0
+RIDGE, SHARPNESS = 2.0, 2.0
 ROUNDS = 5
 # A fit costs about as much as a small model's pass, so it serves this many images.
 REFIT_EVERY = 16
 
 
+class Fit(NamedTuple):
+    """A linear map from features, less the centre and at length 1, to a vote for each class."""
+
+    centre: Tensor
+    weights: Tensor
+    bias: Tensor
+    strength: float
+
+
 class Clusters(nn.Module):
-    """Ridge regression from features to soft labels, each image's from the other images alone.
+    """Each image takes a vote on its class from the latest others, on the host."""
 
-    Attributes:
-        most_share: The fit's share of the logits approaches this as images gather.
-        memory: The latest images' features and logits, and the last fit. It stays on the host.
-    """
-
-    def __init__(self, most_share: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.most_share = most_share
-        self.memory: dict[str, Any] = {}
+        self.forget()
 
-    def keep(self, count: int) -> None:
-        """Forget the fit, and all but that many of the latest images."""
-        names = ("features", "logits") if self.memory and count else ()
-        self.memory = {name: self.memory[name][-count:] for name in names}
+    def forget(self) -> None:
+        self.features = self.logits = torch.zeros(0, dtype=torch.float32)
+        self.fit: Fit | None = None
+        self.unfitted = 0
 
-    def forward(self, features: Tensor, logits: Tensor, offset: Tensor, most_images: int) -> Tensor:
-        """What to add to `logits - offset`."""
-        memory, change = self.memory, torch.zeros_like(logits)
-        for name, new in (("features", features), ("logits", logits)):
-            memory[name] = torch.cat([memory.get(name, new[:0]), new])[-most_images:]
-        share = self.most_share * (1 - IMAGES_A_CLASS * len(offset) / len(memory["logits"]))
-        if share <= 0 or not features.any():
-            return change
-        held = memory["logits"] - offset
-        live = (held.abs() < MASKED).all(0)
-        held = held[:, live] - held[:, live].mean(1, keepdim=True)
-        held = held - (mean := held.mean(0))
-        memory["unfitted"] = memory.get("unfitted", REFIT_EVERY) + len(logits)
-        if memory["unfitted"] >= REFIT_EVERY or not torch.equal(live, memory["live"]):
-            centre = memory["features"].mean(0)
-            fitted, weights = _fit(F.normalize(memory["features"] - centre), held, mean, share)
-            memory.update(unfitted=0, live=live, centre=centre, weights=weights)
-        else:
-            fitted = F.normalize(features - memory["centre"]) @ memory["weights"]
-        change[:, live] = share * (fitted[-len(logits) :] - held[-len(logits) :])
-        return change
+    def keep_latest(self, count: int) -> None:
+        first = max(0, len(self.logits) - count)
+        self.features, self.logits, self.fit = self.features[first:], self.logits[first:], None
+
+    def forward(
+        self, features: Tensor, logits: Tensor, offset: Tensor, weight: float, most_images: int
+    ) -> Tensor:
+        """The votes, which are to be added to `logits - offset`."""
+        self.features = torch.cat([self.features, features])[-most_images:]
+        self.logits = torch.cat([self.logits, logits])[-most_images:]
+        self.unfitted += len(logits)
+        weight *= 1 - IMAGES_A_CLASS * len(offset) / len(self.logits)
+        if weight <= 0:
+            return torch.zeros_like(logits)
+        if self.fit is not None and self.unfitted < REFIT_EVERY:
+            return F.normalize(features - self.fit.centre) @ self.fit.weights + self.fit.bias
+        self.fit, votes = _fit(self.features, self.logits - offset, weight)
+        self.unfitted = 0
+        return votes[-len(logits) :]
 
     def get_extra_state(self) -> dict[str, Any]:
-        return dict(self.memory)
+        fit = self.fit and self.fit._asdict()
+        return {
+            "features": self.features,
+            "logits": self.logits,
+            "fit": fit,
+            "unfitted": self.unfitted,
+        }
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.memory = download(state)
+        state = download(state)
+        self.features, self.logits, self.unfitted = map(
+            state.get, ("features", "logits", "unfitted")
+        )
+        self.fit = state["fit"] and Fit(**state["fit"])
 
 
-def _fit(features: Tensor, logits: Tensor, mean: Tensor, share: float) -> tuple[Tensor, Tensor]:
-    """Fitted logits, as spread as the given ones, and the weights that give them for new images.
-
-    Both are about the `mean`, which stays: the stream may really hold few classes.
-    """
-    gram, spread = features @ features.T, logits.std() + TINY
+def _fit(features: Tensor, logits: Tensor, weight: float) -> tuple[Fit, Tensor]:
+    """Ridge regression from features to soft labels, and each image's votes from the others."""
+    live = (logits.abs() < MASKED).all(0)
+    logits = logits.where(live, 0)
+    logits = (logits - logits.sum(1, keepdim=True) / live.sum().clamp(min=1)) * live
+    varied = logits - logits.mean(0)
+    spread = varied.std() + TINY
+    unit = F.normalize(features - (centre := features.mean(0)))
+    gram = unit @ unit.T
     gram.diagonal().add_(RIDGE)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky_ex(gram).L)
     others = (-RIDGE * inverse).fill_diagonal_(0)  # The hat matrix, less each image's own part.
-    fitted = logits
+    # The last layer to run may not be the classifier. Its features then do not explain the logits.
+    explained = 1 - float(((others @ varied - varied) / spread).square().mean())
+    strength = weight * max(0.0, explained)
+    # The labels count each class alike. This stands for the classes that are really common.
+    bias = strength * logits.mean(0) / 2
+    votes = torch.zeros_like(logits)
     for _ in range(ROUNDS):
-        labels = ((logits.lerp(fitted, share) + mean) * (SHARPNESS / spread)).softmax(1)
-        # Each class counts alike, unless hardly any image has it.
+        labels = ((logits + votes) * (SHARPNESS / spread)).masked_fill(~live, -MASKED).softmax(1)
         labels = (labels - labels.mean(0)) / (labels.sum(0) + 2)
         labels = labels - labels.mean(1, keepdim=True)
-        fitted = others @ labels
-        fitted = fitted * (scale := spread / (fitted.std() + TINY))
-    return fitted, features.T @ (inverse @ labels) * scale
+        labels = labels * (strength * spread / (labels.std() + TINY))
+        votes = others @ labels + bias
+    return Fit(centre, unit.T @ (inverse @ labels), bias, strength), votes

@@ -36,7 +36,7 @@ class EvidenceGate(WindowedObjective):
         probe_every: One image in this many takes each probe.
         steady: One pass an image and at most one probe: no view, blend or late statistics.
         class_runs: Whether to notice classes that come in runs, and use them as a prior.
-        cluster_share: The clusters' greatest share of centred logits.
+        cluster_weight: The most that similar images' votes count for, in centred logits.
     """
 
     classifies_only = True
@@ -49,7 +49,7 @@ class EvidenceGate(WindowedObjective):
         probe_every: int,
         steady: bool = False,
         class_runs: bool = True,
-        cluster_share: float = 0.75,
+        cluster_weight: float = 8.0,
     ) -> None:
         super().__init__(window, change_t, probe_every, steady)
         if window < (least := 2 * max(1, thresholds.fewest_images) * probe_every):
@@ -58,14 +58,18 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.window')} to {least}, or lower "
                 f"{option('model.objective.probe_every')}."
             )
-        require("objective.cluster_share", cluster_share, 0, 1)
-        self.thresholds, self.class_runs, self.cluster_share = thresholds, class_runs, cluster_share
+        require("objective.cluster_weight", cluster_weight, 0, 100)
+        self.thresholds, self.class_runs, self.cluster_weight = (
+            thresholds,
+            class_runs,
+            cluster_weight,
+        )
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
         self.window = Window(self.size, learner.classes)
         self.runs = ClassRuns(learner.classes)
-        self.centring = Centring(learner.classes, self.cluster_share)
+        self.centring = Centring(learner.classes, self.size, self.cluster_weight)
         self.reference = learner.reference
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
@@ -82,6 +86,8 @@ class EvidenceGate(WindowedObjective):
         flags = {"adapting": decision.adapting, "late_statistics": decision.late}
         flags |= {"centred": decision.centred, "class_runs": self._uses_prior}
         learner.signals.update({name: float(flag) for name, flag in flags.items()})
+        fit = self.centring.clusters.fit
+        learner.signals["cluster_strength"] = fit.strength if fit else 0.0
         if self.reference is not None and len(self.window.slots):
             learner.signals["reference_distance"] = self._distance()
         return outcome
@@ -133,10 +139,11 @@ class EvidenceGate(WindowedObjective):
         if decision.adapting != before.adapting:
             self.since = self.window.end - count
         if (decision.early, decision.centred) != (before.early, before.centred):
-            self.centring.clusters.keep(0)  # Their features are another network's, or stale.
+            self.centring.clusters.forget()  # Their features are another network's, or stale.
         if found is not None and decision.centred:
             share = decision.frozen_share * (not self.steady) if decision.early else 1
-            self.centring.measure(self.window, share, decision.balanced and not found.covers)
+            all_rare = decision.balanced and not found.covers
+            self.centring.measure(self.window, share, found.lean, all_rare)
 
     def _lasting_content(self, found: Evidence, count: int) -> float:
         """Whether the classes are objects outlasts a change, and one window measures it poorly."""
@@ -162,12 +169,12 @@ class EvidenceGate(WindowedObjective):
             share = max(decision.frozen_share, TINY)  # A masked logit times zero would be NaN.
             logits = logits * (1 - share) + frozen * share
         if decision.centred:
-            logits = self.centring(logits, features.nan_to_num(0, 0, 0), len(self.window.slots))
+            logits = self.centring(logits, features, len(self.window.slots))
         return logits
 
     def _forget(self, count: int) -> None:
         super()._forget(count)
-        self.centring.clusters.keep(len(self.window.slots))
+        self.centring.clusters.keep_latest(len(self.window.slots))
 
     @property
     def _network(self) -> str:

@@ -59,20 +59,20 @@ class Passes:
     def _outputs(self, network: str, form: str, rows: np.ndarray | None) -> Tensor:
         count = len(self.images)
         key = network if self.adapts else "frozen", form
-        logits, done = self.made.get(key, (None, np.zeros(count, bool)))
+        outputs, done = self.made.get(key, (None, np.zeros(count, bool)))
         rows = np.ones(count, bool) if rows is None else rows
         if (missing := rows & ~done).any():
             # A model that cannot take one image looks across its batch.
             missing |= not self.learner.network.takes_one_image
             new = self._run(*key, missing)
             if not missing.all():
-                logits = new.new_empty(count, new.shape[1]) if logits is None else logits
-                new = logits.index_copy(0, upload(missing.nonzero()[0], new.device), new)
-            logits, _ = self.made[key] = new, done | missing
+                outputs = new.new_empty(count, new.shape[1]) if outputs is None else outputs
+                new = outputs.index_copy(0, upload(missing.nonzero()[0], new.device), new)
+            outputs, _ = self.made[key] = new, done | missing
         return (
             self.images.new_empty(0, self.learner.classes)
-            if logits is None
-            else rows_of(logits, rows)
+            if outputs is None
+            else rows_of(outputs, rows)
         )
 
     def at_hand(self, network: str) -> Tensor | None:

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.core.copying import copy_model
+from lttta.core.features import pooled
 from lttta.core.parallel import Processes
 from lttta.core.source import Source
 from lttta.core.squeezing import KeepBatchDimension
@@ -21,8 +22,6 @@ from lttta.core.winograd import Winograd
 # Adapters are hooks. Unless dynamo guards those, a graph traced for the anchor serves the student
 # too. Each network of each adapted model may then need a graph of its own.
 COMPILING = {"skip_nnmodule_hook_guards": False, "recompile_limit": 64}
-# A head may take a whole flattened map.
-MOST_FEATURES = 2048
 
 
 class Network(nn.Module):
@@ -91,29 +90,17 @@ class Network(nn.Module):
         return self.processes.gather(logits, len(images))
 
     def with_features(self, images: Tensor) -> Tensor:
-        """The logits of a whole batch, and beside them the head's input, pooled to a row an image.
-
-        Those features are zeros if the head has no row for each image.
-        """
+        """The logits of a whole batch, with the head's features in further columns."""
         if self.head is None:
             return self(images)
-        found = []
-
-        def record(head: nn.Module, inputs: tuple[Tensor]) -> None:
-            values = inputs[0].movedim(1 if isinstance(head, nn.Conv2d) else -1, -1)
-            values = values.reshape(len(torch.atleast_2d(values)), -1, values.shape[-1])
-            values = values.mean(1, dtype=self.dtype)
-            found.append(F.avg_pool1d(values, -(-values.shape[1] // MOST_FEATURES)))
-
-        with self.model.get_submodule(self.head).register_forward_pre_hook(record):
+        head, count = self.model.get_submodule(self.head), len(images)
+        inputs: list[Tensor] = []
+        with head.register_forward_pre_hook(lambda _, given: inputs.extend(given[:1])):
             logits = self(images)
-        features, count = found[-1], len(images)
-        own = images[self.processes.share(count)] if self._shards(count) else images
-        if len(features) != len(own):
-            features = features.new_zeros(len(own), features.shape[1])
-        if len(own) < count:
-            features = self.processes.gather(features, count)
-        return torch.cat([logits, features], 1)
+        if not self._shards(count):
+            return torch.cat([logits, pooled(head, inputs, logits)], 1)
+        own = pooled(head, inputs, logits[self.processes.share(count)])
+        return torch.cat([logits, self.processes.gather(own, count)], 1)
 
     def _shards(self, count: int) -> bool:
         return self._shardable and 1 < self.processes.size <= count

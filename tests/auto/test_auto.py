@@ -195,7 +195,7 @@ def test_the_summary_and_tensorboard_say_what_it_does(tmp_path, capsys):
         "objective.window=3",
         "objective.probe_every=0",
         "statistics.early=2",
-        "objective.cluster_share=2",
+        "objective.cluster_weight=-1",
         "objective.thresholds.hysteresis=0.5",
     ],
 )

@@ -17,16 +17,21 @@ SEEDS = pytest.mark.parametrize("seed", range(3))
 BOTH = pytest.mark.parametrize("method", ["auto", "auto_fast"])
 
 
-def through_clusters(seed, present, classes=6, separation=1.0, batch=32):
+def through_clusters(seed, present, classes=6, related=True, batch=32):
     """The errors before and after, where the logits are noisy and the features less so."""
     random = torch.Generator().manual_seed(seed)
     labels = torch.randint(present, (384,), generator=random)
-    features = separation * torch.randn(classes, 32, generator=random)[labels]
+    features = torch.randn(classes, 32, generator=random)[labels]
     features += torch.randn(features.shape, generator=random)
     logits = 1.5 * torch.eye(classes)[labels] + torch.randn(384, classes, generator=random)
-    clusters, offset = Clusters(0.75), torch.zeros(classes)
+    features = (
+        torch.cat([features, logits], 1)
+        if related
+        else features[torch.randperm(384, generator=random)]
+    )
+    clusters, offset = Clusters(), torch.zeros(classes)
     pairs = zip(features.split(batch), logits.split(batch), strict=True)
-    changed = torch.cat([z + clusters(h, z, offset, 256) for h, z in pairs])
+    changed = torch.cat([z + clusters(h, z, offset, 8, 256) for h, z in pairs])
     return [error(lambda same: same, each, labels) for each in (logits, changed)]
 
 
@@ -45,27 +50,33 @@ def test_clusters_do_not_split_few_classes(seed, present):
 
 
 @SEEDS
+def test_features_that_do_not_explain_the_logits_get_no_say(seed):
+    before, after = through_clusters(seed, 6, related=False)
+    assert after == pytest.approx(before, abs=1)
+
+
+@SEEDS
 def test_clusters_wait_for_several_images_a_class(seed):
-    before, after = through_clusters(seed, 64, classes=64)
+    before, after = through_clusters(seed, 90, classes=90)
     assert after == before
 
 
 @SEEDS
 def test_with_all_classes_rare_none_stands_out_by_its_mean_or_its_deviation(seed):
-    random, window, centring = np.random.default_rng(seed), Window(256, 500), Centring(500, 0.75)
+    random, window, centring = np.random.default_rng(seed), Window(256, 500), Centring(500, 256, 8)
     logits = random.normal(size=(200, 500)).astype(np.float32)
     logits[:, 0], logits[:, 1] = logits[:, 0] + 3, logits[:, 1] * 5
     slots = window.admit(np.zeros((200, BANDS)))
     for kind in ("frozen", "early", "control"):
         window.record(kind, slots, logits)
-    centring.measure(window, 1, all_rare=True)
+    centring.measure(window, 1, 1, all_rare=True)
     after = centring(torch.from_numpy(logits), torch.ones(200, 1), 200).argmax(1)
     assert (logits.argmax(1) < 2).sum() > 100 and (after < 2).sum() < 10
 
 
 @BOTH
 def test_a_model_without_norms_gains_by_its_clusters(method):
-    stream, settings = stream_of("fog", count=600), {"objective.cluster_share": 0}
+    stream, settings = stream_of("fog", count=600), {"objective.cluster_weight": 0}
     adapted, without = (lttta.adapt(trained_plain(), method, overrides=o) for o in ({}, settings))
     assert error(adapted, *stream) < error(without, *stream) - 3
     assert "centred logits" in adapted.status()
@@ -111,7 +122,22 @@ class Prompted(nn.Module):
         return self.images(images) @ self.text(self.prompts).T
 
 
+class Called(nn.Module):
+    """Its last layer is called in a way of its own."""
+
+    def __init__(self, call):
+        super().__init__()
+        self.first, self.last, self.call = nn.Linear(3072, 6), nn.Linear(6, 6), call
+
+    def forward(self, images):
+        logits = self.first(images.flatten(1))
+        return logits + self.call(self.last, logits).sum(0) / 1000
+
+
 HEADS = {
+    "by keyword": lambda: Called(lambda last, z: last(input=z)),
+    "sometimes": lambda: Called(lambda last, z: last(z) if len(z) % 2 == 0 else z),
+    "on no rows": lambda: Called(lambda last, z: last(z[:0])),
     "convolution": lambda: nn.Sequential(
         nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 6, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()
     ),

@@ -17,7 +17,7 @@ from lttta.runs import results, state
 from lttta.runs.migrations.configs import with_current_parts
 from tests.auto.streams import EAGER
 from tests.conftest import MODELS, read_results
-from tests.models import reference, without_norms
+from tests.models import reference
 
 STORED = Path(__file__).parents[1] / "stored" / "0.1.0"
 LATER = STORED.with_name("0.2.0")
@@ -207,7 +207,7 @@ def test_a_run_of_0_4_0_ends_with_that_releases_numbers_and_verdict(tmp_path):
 
 def test_a_state_of_0_5_0_keeps_its_offset_and_its_window():
     stored = torch.load(STORED.with_name("0.5.0") / "auto_centred.pt", weights_only=True)
-    adapted = lttta.adapt(without_norms().eval(), overrides=EAGER, check=False)
+    adapted = lttta.adapt(reference(), overrides=EAGER | {"statistics": None}, check=False)
     adapted.load_state_dict(stored)
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
     assert torch.equal(new["centring._extra_state"]["offset"], old["_extra_state"]["offset"])

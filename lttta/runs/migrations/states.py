@@ -43,9 +43,19 @@ def from_format_3(state: Mapping[str, Any]) -> dict[str, Any]:
     if "EvidenceGate" in state["identity"]["method parts"] and saved["memory"]:
         objective = saved["memory"]["objective"]
         offset = objective["_extra_state"]["offset"]
+        none = offset[:0]
         objective = objective | {
-            "centring._extra_state": {"offset": offset, "scale": torch.ones_like(offset)},
-            "centring.clusters._extra_state": {},
+            "centring._extra_state": {
+                "offset": offset,
+                "scale": torch.ones_like(offset),
+                "lean": 0.0,
+            },
+            "centring.clusters._extra_state": {
+                "features": none,
+                "logits": none,
+                "fit": None,
+                "unfitted": 0,
+            },
         }
         saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
     return {**state, "format": 4, "learner": saved}
