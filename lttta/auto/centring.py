@@ -41,10 +41,8 @@ class Centring(nn.Module):
         logits = logits - logits.where(logits.abs() < MASKED, 0).mean(1, keepdim=True)
         centred = (logits - self.offset) * self.scale
         if self.cluster_weight:
-            features, weight = (
-                features.float().nan_to_num(0, 0, 0),
-                self.cluster_weight * min(1, self.lean),
-            )
+            features = features.float().nan_to_num(0, 0, 0)
+            weight = self.cluster_weight * min(1, self.lean**2)
             centred += self.clusters(features, logits.float(), self.offset, weight, most_images)
         return centred
 

@@ -71,10 +71,8 @@ class Clusters(nn.Module):
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         state = download(state)
-        self.features, self.logits, self.unfitted = map(
-            state.get, ("features", "logits", "unfitted")
-        )
-        self.fit = state["fit"] and Fit(**state["fit"])
+        self.features, self.logits = state["features"], state["logits"]
+        self.fit, self.unfitted = state["fit"] and Fit(**state["fit"]), state["unfitted"]
 
 
 def _fit(features: Tensor, logits: Tensor, weight: float) -> tuple[Fit, Tensor]:
@@ -91,7 +89,7 @@ def _fit(features: Tensor, logits: Tensor, weight: float) -> tuple[Fit, Tensor]:
     others = (-RIDGE * inverse).fill_diagonal_(0)  # The hat matrix, less each image's own part.
     # The last layer to run may not be the classifier. Its features then do not explain the logits.
     explained = 1 - float(((others @ varied - varied) / spread).square().mean())
-    strength = weight * max(0.0, explained)
+    strength = weight * explained if explained > 1 / 3 else 0.0
     # The labels count each class alike. This stands for the classes that are really common.
     bias = strength * logits.mean(0) / 2
     votes = torch.zeros_like(logits)

@@ -154,3 +154,16 @@ def test_any_head_gives_features_or_is_only_centred(head):
     adapted = lttta.adapt(HEADS[head]().eval(), overrides=EAGER, check=False)
     assert all(adapted(noise(count)).isfinite().all() for count in (40, 6, 1, 2, 33))
     assert "centred logits" in adapted.status()
+
+
+@BOTH
+def test_centring_starts_anew_when_the_classes_narrow(method):
+    model, before = trained_plain(), stream_of("fog", count=300)
+    losses = []
+    for label in range(0, 10, 2):
+        adapted, narrow = lttta.adapt(model, method), stream_of("fog", classes=(label,))
+        error(adapted, *before)
+        assert "centred logits" in adapted.status()
+        losses += [error(adapted, *narrow) - error(model, *narrow)]
+        assert "centred logits" not in adapted.status()
+    assert np.mean(losses) <= 1
