@@ -14,7 +14,6 @@ from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes
 from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
-from lttta.auto.spectra import best_split
 from lttta.auto.statistics import StatisticsBank
 from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
@@ -126,10 +125,7 @@ class EvidenceGate(WindowedObjective):
         return bool((pairs | views | controls).any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
-        before = self.decision
-        if before.centred and not self.runs.found and self._forget_other_classes(count):
-            self.decision = before._replace(centred=False, balanced=False)
-        found = weigh(self.window)
+        found, before = weigh(self.window), self.decision
         if found is not None:
             content = self._lasting_content(found, count)
             found = found._replace(
@@ -139,7 +135,7 @@ class EvidenceGate(WindowedObjective):
                 distance=distance,
             )
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
-        decision = self.decision = self.thresholds.decide(found, self.decision, self.can)
+        decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:
             self.since = self.window.end - count
         if (decision.early, decision.centred) != (before.early, before.centred):
@@ -148,16 +144,6 @@ class EvidenceGate(WindowedObjective):
             share = decision.frozen_share * (not self.steady) if decision.early else 1
             all_rare = decision.balanced and not found.covers
             self.centring.measure(self.window, share, found.lean, all_rare)
-
-    def _forget_other_classes(self, count: int) -> bool:
-        """A new mix of classes may show in the logits alone, and centring would undo it."""
-        (logits,) = self.window.of("early")
-        if len(logits) < logits.shape[1]:
-            return False
-        split = best_split(logits / (logits.std(0).mean() + TINY), self.change_t)
-        if split:
-            self._forget(max(0, len(self.window.slots) - max(count, len(logits) - split)))
-        return bool(split)
 
     def _lasting_content(self, found: Evidence, count: int) -> float:
         """Whether the classes are objects outlasts a change, and one window measures it poorly."""

@@ -1,5 +1,7 @@
 """Centred logits: the offset, the scale and the clusters."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -157,13 +159,13 @@ def test_any_head_gives_features_or_is_only_centred(head):
 
 
 @BOTH
-def test_centring_starts_anew_when_the_classes_narrow(method):
-    model, before = trained_plain(), stream_of("fog", count=300)
-    losses = []
-    for label in range(0, 10, 2):
-        adapted, narrow = lttta.adapt(model, method), stream_of("fog", classes=(label,))
-        error(adapted, *before)
-        assert "centred logits" in adapted.status()
+def test_a_stream_that_narrows_to_one_class_is_no_worse_over_the_choices_of_class(method):
+    model, adapted, losses = trained_plain(), lttta.adapt(trained_plain(), method), []
+    error(adapted, *stream_of("fog", count=300))
+    assert "centred logits" in adapted.status()
+    saved = copy.deepcopy(adapted.state_dict())
+    for label in range(10):
+        adapted.load_state_dict(saved)
+        narrow = stream_of("fog", classes=(label,))
         losses += [error(adapted, *narrow) - error(model, *narrow)]
-        assert "centred logits" not in adapted.status()
     assert np.mean(losses) <= 1
