@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lttta.auto.evidence import TINY
+from lttta.auto.spectra import best_split
 from lttta.auto.window import MASKED
 from lttta.core.transfers import download
 
@@ -29,10 +30,15 @@ class Fit(NamedTuple):
 
 
 class Clusters(nn.Module):
-    """Each image takes a vote on its class from the latest others, on the host."""
+    """Each image takes a vote on its class from the latest others, on the host.
 
-    def __init__(self) -> None:
+    Args:
+        change_t: The value of Student's t at which the logits show a new mix of classes.
+    """
+
+    def __init__(self, change_t: float) -> None:
         super().__init__()
+        self.change_t = change_t
         self.forget()
 
     def forget(self) -> None:
@@ -56,7 +62,7 @@ class Clusters(nn.Module):
             return torch.zeros_like(logits)
         if self.fit is not None and self.unfitted < REFIT_EVERY:
             return F.normalize(features - self.fit.centre) @ self.fit.weights + self.fit.bias
-        self.fit, votes = _fit(self.features, self.logits - offset, weight)
+        self.fit, votes = _fit(self.features, self.logits - offset, weight, self.change_t)
         self.unfitted = 0
         return votes[-len(logits) :]
 
@@ -75,7 +81,7 @@ class Clusters(nn.Module):
         self.fit, self.unfitted = state["fit"] and Fit(**state["fit"]), state["unfitted"]
 
 
-def _fit(features: Tensor, logits: Tensor, weight: float) -> tuple[Fit, Tensor]:
+def _fit(features: Tensor, logits: Tensor, weight: float, change_t: float) -> tuple[Fit, Tensor]:
     """Ridge regression from features to soft labels, and each image's votes from the others."""
     live = (logits.abs() < MASKED).all(0)
     logits = logits.where(live, 0)
@@ -89,7 +95,9 @@ def _fit(features: Tensor, logits: Tensor, weight: float) -> tuple[Fit, Tensor]:
     others = (-RIDGE * inverse).fill_diagonal_(0)  # The hat matrix, less each image's own part.
     # The last layer to run may not be the classifier. Its features then do not explain the logits.
     explained = 1 - float(((others @ varied - varied) / spread).square().mean())
-    strength = weight * explained if explained > 1 / 3 else 0.0
+    # Votes that come from an earlier mix of classes would fight the present one.
+    steady = not best_split((varied / spread).numpy(), change_t)
+    strength = weight * explained if steady and explained > 1 / 3 else 0.0
     # The labels count each class alike. This stands for the classes that are really common.
     bias = strength * logits.mean(0) / 2
     votes = torch.zeros_like(logits)

@@ -69,7 +69,7 @@ class EvidenceGate(WindowedObjective):
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
         self.window = Window(self.size, learner.classes)
         self.runs = ClassRuns(learner.classes)
-        self.centring = Centring(learner.classes, self.size, self.cluster_weight)
+        self.centring = Centring(learner.classes, self.size, self.cluster_weight, self.change_t)
         self.reference = learner.reference
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))

@@ -45,12 +45,16 @@ def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def change_point(run: np.ndarray, least_t: float) -> int:
     """Where the spectra split best by Student's t, if it reaches `least_t`. Otherwise 0."""
-    count = len(run)
+    # Neighbouring rings' differences are free of each image's own contrast.
+    return best_split(np.hstack([np.diff(run[:, :RINGS], prepend=0), run[:, RINGS:]]), least_t)
+
+
+def best_split(rows: np.ndarray, least_t: float) -> int:
+    """The same for any columns whose deviations are about 1."""
+    count = len(rows)
     if count < 4 * SHORTEST_SIDE:
         return 0
-    # Neighbouring rings' differences are free of each image's own contrast.
-    features = np.hstack([np.diff(run[:, :RINGS], prepend=0), run[:, RINGS:]]).astype(np.float64)
-    features -= features.mean(0)
+    features = rows - rows.mean(0, dtype=np.float64)
     before = np.arange(SHORTEST_SIDE, count - SHORTEST_SIDE + 1)
     between = features.cumsum(0)[before - 1] ** 2 * (count / (before * (count - before)))[:, None]
     within = (np.square(features).sum(0) - between) / (count - 2)

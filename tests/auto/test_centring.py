@@ -31,7 +31,7 @@ def through_clusters(seed, present, classes=6, related=True, batch=32):
         if related
         else features[torch.randperm(384, generator=random)]
     )
-    clusters, offset = Clusters(), torch.zeros(classes)
+    clusters, offset = Clusters(6), torch.zeros(classes)
     pairs = zip(features.split(batch), logits.split(batch), strict=True)
     changed = torch.cat([z + clusters(h, z, offset, 8, 256) for h, z in pairs])
     return [error(lambda same: same, each, labels) for each in (logits, changed)]
@@ -58,6 +58,15 @@ def test_features_that_do_not_explain_the_logits_get_no_say(seed):
 
 
 @SEEDS
+def test_there_are_no_votes_while_the_mix_of_classes_changes(seed):
+    random, clusters = torch.Generator().manual_seed(seed), Clusters(6)
+    labels = torch.cat([torch.randint(6, (200,), generator=random), torch.zeros(32).long()])
+    logits = 3 * torch.eye(6)[labels] + torch.randn(232, 6, generator=random)
+    mixed, narrowed = (clusters(z, z, torch.zeros(6), 8, 256) for z in logits.split(200))
+    assert mixed.any() and not narrowed.any()
+
+
+@SEEDS
 def test_clusters_wait_for_several_images_a_class(seed):
     before, after = through_clusters(seed, 90, classes=90)
     assert after == before
@@ -65,7 +74,11 @@ def test_clusters_wait_for_several_images_a_class(seed):
 
 @SEEDS
 def test_with_all_classes_rare_none_stands_out_by_its_mean_or_its_deviation(seed):
-    random, window, centring = np.random.default_rng(seed), Window(256, 500), Centring(500, 256, 8)
+    random, window, centring = (
+        np.random.default_rng(seed),
+        Window(256, 500),
+        Centring(500, 256, 8, 6),
+    )
     logits = random.normal(size=(200, 500)).astype(np.float32)
     logits[:, 0], logits[:, 1] = logits[:, 0] + 3, logits[:, 1] * 5
     slots = window.admit(np.zeros((200, BANDS)))

@@ -46,7 +46,7 @@ def decide(window):
 @SEEDS
 def test_a_lean_that_survives_upside_down_is_found_and_taken_out(seed):
     window = window_of(seed, range(1, 10), shift=8, content_kept=0.4)
-    centring = Centring(10, 256, 0)
+    centring = Centring(10, 256, 0, 6)
     centring.measure(window, 1, 1, all_rare=False)
     assert decide(window).centred and centring.offset.argmax() == 0
     (frozen,) = window.of("frozen")
