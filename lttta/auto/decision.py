@@ -133,11 +133,12 @@ class Thresholds:
         centred = centred or self._beats_a_strong_control(found, before, can, ease)
         harmless = found.covers and found.frozen_concentration < EVEN
         centred = centred and not (late or small or harmless)
-        if not (early or centred):
+        # If the stream's statistics are as good as the model's own, the lean is its own too.
+        unshifted = can.early and not can.borrowed and found.change < self.mild_shift / ease
+        if unshifted or not (early or centred):
             if balanced or not self._crowded(found):
                 return NO_SHIFT
-            survival = found.survival + found.survival_error
-            return FEW_CLASSES._replace(suspect=survival > self.least_survival / self.hysteresis)
+            return FEW_CLASSES._replace(suspect=self._suspect(found))
         share = max(self.least_frozen_share * (late or centred), found.agreement / 2)
         return Decision(
             LEANS if centred else CHANGES,
@@ -158,7 +159,7 @@ class Thresholds:
         known = found is not None and found.images >= self.fewest_images / 3 and not can.blend
         useless = found and known and (found.change < self.clear_shift or self._futile(found))
         if useless or not before.early:
-            return UNDECIDED
+            return UNDECIDED._replace(suspect=found is not None and self._suspect(found))
         return before._replace(late=False, centred=False, reason="awaiting new evidence")
 
     def _holds_many_classes(
@@ -234,12 +235,17 @@ class Thresholds:
         return found.restored * min(survival, MOST_SURVIVAL)
 
     def _futile(self, found: Evidence) -> bool:
-        """The statistics rewrite the logits, and leave them leaning as much as before."""
-        return found.change > found.restored and found.early_lean * self.hysteresis > found.lean
+        """The statistics rewrite the logits of many classes, and leave them leaning as before."""
+        rewritten = found.change > found.restored and not found.covers
+        return rewritten and found.early_lean * self.hysteresis > found.lean
 
     def _scrambled(self, found: Evidence) -> bool:
         """Statistics can blow one class's noise up into logits that are all new."""
         return found.covers and found.correlation < LEAST_CORRELATION and found.restored < 1.2
+
+    def _suspect(self, found: Evidence) -> bool:
+        survival = found.survival + found.survival_error
+        return self._crowded(found) and survival > self.least_survival / self.hysteresis
 
     def _crowded(self, found: Evidence) -> bool:
         return found.frozen_concentration > self.most_concentration

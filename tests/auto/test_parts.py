@@ -63,7 +63,7 @@ def test_a_lean_that_the_classes_make_is_left_even_for_textures(seed, classes, c
 @SEEDS
 def test_a_videos_frames_are_too_few_unrelated_images(seed):
     drift = np.random.default_rng(seed).normal(size=(128, BANDS)).cumsum(0)
-    assert decide(window_of(seed, range(1, 10), 8, 0.4, drift)) == UNDECIDED
+    assert decide(window_of(seed, range(1, 10), 8, 0.4, drift)) == UNDECIDED._replace(suspect=True)
 
 
 @SEEDS
@@ -163,7 +163,9 @@ def test_doubtful_objects_that_statistics_flatten_are_left(content, restored, ad
 )
 def test_a_lean_within_the_sources_range_may_be_a_classs_colour(distance, restored, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(content=4, restored=restored, survival=1.1, distance=distance)
+    found = found._replace(
+        content=4, restored=restored, survival=1.1, distance=distance, change=0.5
+    )
     assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
 
 
@@ -172,7 +174,7 @@ def test_a_lean_within_the_sources_range_may_be_a_classs_colour(distance, restor
 def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, survival=1)
-    before = Decision("", early=True, balanced=True)
+    found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
     assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
     assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
 
@@ -183,6 +185,13 @@ def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
     for stretch, expected in ((1.5, 1.5), (0.5, 1)):
         window.record("view", window.slots, early * (1 - stretch))
         assert weigh(window).restored == pytest.approx(plain * expected, rel=0.03)
+
+
+@pytest.mark.parametrize(("change", "adapts"), [(0.3, False), (0.5, True)])
+def test_a_lean_is_the_models_own_if_its_statistics_still_fit(change, adapts):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
+    found = found._replace(content=4, survival=1.1, distance=2, change=change)
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
 
 
 def test_a_collapse_that_is_left_frozen_is_not_taken_for_a_run():
