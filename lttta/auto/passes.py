@@ -21,8 +21,9 @@ FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
     "control": (upside_down, 0, False),
     "view": (mirrored, 1, True),
 }
-# The early norms need images of the very same shift. The late ones need many, for their classes.
-EARLY_CHOOSINESS = 4
+# The early norms need images of the very same shift, so their kernel is this much narrower. The
+# late ones need many images, to even out the classes, so theirs is this much wider.
+NARROWING = 4
 
 
 class Passes:
@@ -85,8 +86,8 @@ class Passes:
         images, slots = make(rows_of(self.images, rows)), self.slots[rows]
         guided: AbstractContextManager = nullcontext()
         if network != "frozen":
-            likeness = [self._likeness(EARLY_CHOOSINESS)[rows]]
-            likeness += [self._likeness()[rows]] if network == "late" else []
+            likeness = [self._likeness(NARROWING)[rows]]
+            likeness += [self._likeness(1 / NARROWING)[rows]] if network == "late" else []
             guided = self.bank.guiding(slots, likeness, view, keep)
         with guided:
             model = self.learner.frozen if network == "frozen" else self.learner.network
@@ -109,8 +110,8 @@ class Passes:
         others[np.arange(len(others)), self.slots] = 0
         return torch.from_numpy(self.window.mean(kind, others)).to(self.images.dtype)
 
-    def _likeness(self, choosiness: float = 1) -> np.ndarray:
-        return self.bank.likeness(self.distances * (choosiness * self.by_likeness))
+    def _likeness(self, narrowing: float = 1) -> np.ndarray:
+        return self.bank.likeness(self.distances * (narrowing * self.by_likeness))
 
     def probe(self, network: str, form: str, rows: np.ndarray) -> None:
         """Record how the view or the control changes those images' logits."""
