@@ -59,11 +59,8 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.probe_every')}."
             )
         require("objective.cluster_weight", cluster_weight, 0, 100)
-        self.thresholds, self.class_runs, self.cluster_weight = (
-            thresholds,
-            class_runs,
-            cluster_weight,
-        )
+        self.thresholds, self.class_runs = thresholds, class_runs
+        self.cluster_weight = cluster_weight
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
