@@ -21,6 +21,8 @@ from tests.models import Then, digits, no_running_statistics, tiny, without_norm
 
 BOTH = pytest.mark.parametrize("method", ["auto", "auto_fast"])
 TRAJECTORIES = Path(__file__).with_name("trajectories.npz")
+# Of the digits model, whose training ends elsewhere on another kind of processor.
+WEIGHTS = Path(__file__).with_name("digits.pt")
 
 
 @pytest.fixture(scope="module")
@@ -236,7 +238,9 @@ def trajectory(method):
     """Through no shift, a shift, runs of a class under it, and back."""
     (clean, _), (blurred, labels) = stream_of("clean", count=96), stream_of("blur", count=416)
     in_runs = blurred[288:][labels[288:].argsort(stable=True)]
-    adapted = lttta.adapt(digits().double(), method)
+    model = digits().double()
+    model.load_state_dict(torch.load(WEIGHTS, weights_only=True))
+    adapted = lttta.adapt(model, method)
     images = torch.cat([clean[:32], blurred[:288], in_runs, clean[32:]])
     return torch.cat([adapted(batch) for batch in images.split(16)]).float().numpy()
 
