@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from lttta.auto.spectra import distances
-from lttta.auto.statistics import GuidedNorm, StatisticsBank, early_and_late, image_moments
+from lttta.auto.statistics import Group, GuidedNorm, StatisticsBank, early_and_late, image_moments
 from lttta.auto.window import Window
 from lttta.auto.windowed import WindowedObjective
 from lttta.core.parts import LearnerView, Outcome
@@ -126,7 +126,7 @@ class MismatchGate(WindowedObjective):
     def _pass(self, learner: LearnerView, images: Tensor, slots: np.ndarray, early: bool) -> Tensor:
         powers = self.window.spectra
         likeness = self.bank.likeness(distances(powers[slots], powers))
-        with self.bank.guiding(slots, [likeness], 0, True) if early else nullcontext():
+        with self.bank.guiding(Group(slots, [likeness])) if early else nullcontext():
             return learner.network(images)
 
     def _probe(

@@ -11,7 +11,7 @@ from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import TINY, Evidence, weigh
-from lttta.auto.passes import Passes
+from lttta.auto.passes import Passes, Request
 from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
 from lttta.auto.statistics import StatisticsBank
@@ -113,10 +113,14 @@ class EvidenceGate(WindowedObjective):
         numbers = np.arange(window.end - len(passes.images), window.end)
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
-        passes(self._network)  # First, so that the probes' statistics rest on the whole batch.
-        passes("frozen", rows=pairs)
-        passes("early", rows=pairs)
         network = self._network if self.steady else "early"
+        passes.make(
+            *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
+            Request("frozen", rows=pairs),
+            Request("early", rows=pairs),
+            Request(network, "view", views),
+            Request(network, "control", controls),
+        )
         passes.probe(network, "view", views)
         passes.probe(network, "control", controls)
         return bool((pairs | views | controls).any())
@@ -154,11 +158,12 @@ class EvidenceGate(WindowedObjective):
         """On the host."""
         decision = self.decision
         passes.by_likeness = decision.by_likeness
+        passes.make(*self._predicting)
         logits, features = passes(self._network), passes.features(self._network)
-        if decision.adapting and decision.mirrored and not self.steady:
+        if self._averages_view:
             logits = (logits + passes(self._network, "view")) / 2
             features = (features + passes.features(self._network, "view")) / 2
-        frozen = passes("frozen") if decision.early and not self.steady else None
+        frozen = passes("frozen") if self._blends else None
         logits, frozen, features = passes.read((logits, frozen, features))
         if frozen is not None:
             if decision.late:  # The late statistics take the lean out of the other logits.
@@ -176,6 +181,20 @@ class EvidenceGate(WindowedObjective):
     @property
     def _network(self) -> str:
         return "late" if self.decision.late else "early" if self.decision.early else "frozen"
+
+    @property
+    def _averages_view(self) -> bool:
+        return self.decision.adapting and self.decision.mirrored and not self.steady
+
+    @property
+    def _blends(self) -> bool:
+        return self.decision.early and not self.steady
+
+    @property
+    def _predicting(self) -> list[Request]:
+        """The passes that a prediction takes under the present decision."""
+        view, blend = Request(self._network, "view"), Request("frozen")
+        return [Request(self._network), *[view] * self._averages_view, *[blend] * self._blends]
 
     def status(self) -> str:
         decision, seen = self.decision, self.window.end

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from lttta.auto.spectra import distances
-from lttta.auto.statistics import StatisticsBank
+from lttta.auto.statistics import Group, StatisticsBank
 from lttta.auto.views import mirrored, upside_down
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView
@@ -26,8 +27,16 @@ FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
 NARROWING = 4
 
 
+class Request(NamedTuple):
+    """A network ("frozen", "early" or "late"), one of the `FORMS`, and a mask of rows or all."""
+
+    network: str
+    form: str = "image"
+    rows: np.ndarray | None = None
+
+
 class Passes:
-    """A pass has a network ("frozen", "early" or "late") and one of the `FORMS`.
+    """Requests of one network share a pass, since a small one costs far more for each image.
 
     Args:
         slots: Where the window has put the images.
@@ -46,6 +55,10 @@ class Passes:
         self.learner, self.bank, self.window = learner, bank, window
         self.images, self.slots, self.adapts = images, slots, adapts
         self.by_likeness, self.distances = False, distances(window.spectra[slots], window.spectra)
+        self.all = np.ones(len(images), bool)
+        # The most images in a shared pass, which bounds its memory.
+        shares = learner.network.independent and bank.recolouring is None
+        self.most = max(len(FORMS), len(images) * 3 // 2) if shares else 0
         self.made: dict[tuple[str, str], tuple[Tensor, np.ndarray]] = {}
         self.unread: list[tuple[str, np.ndarray, Tensor]] = []
 
@@ -58,44 +71,62 @@ class Passes:
         return self._outputs(network, form, None)[:, self.learner.classes :]
 
     def _outputs(self, network: str, form: str, rows: np.ndarray | None) -> Tensor:
-        count = len(self.images)
-        key = network if self.adapts else "frozen", form
-        outputs, done = self.made.get(key, (None, np.zeros(count, bool)))
-        rows = np.ones(count, bool) if rows is None else rows
-        if (missing := rows & ~done).any():
-            # A model that cannot take one image looks across its batch.
-            missing |= not self.learner.network.takes_one_image
-            new = self._run(*key, missing)
-            if not missing.all():
-                outputs = new.new_empty(count, new.shape[1]) if outputs is None else outputs
-                new = outputs.index_copy(0, upload(missing.nonzero()[0], new.device), new)
-            outputs, _ = self.made[key] = new, done | missing
-        return (
-            self.images.new_empty(0, self.learner.classes)
-            if outputs is None
-            else rows_of(outputs, rows)
-        )
+        self.make(Request(network, form, rows))
+        outputs, _ = self.made[network if self.adapts else "frozen", form]
+        return outputs if rows is None else rows_of(outputs, rows)
+
+    def make(self, *requests: Request) -> None:
+        """Compute what is still missing of those, in the order of each network's first request."""
+        missing: dict[str, dict[str, np.ndarray]] = {}
+        for network, form, rows in requests:
+            network = network if self.adapts else "frozen"
+            _, done = self.made.get((network, form), (None, ~self.all))
+            if (rows := (self.all if rows is None else rows) & ~done).any():
+                forms = missing.setdefault(network, {})
+                # A model that cannot take one image looks across its batch.
+                forms[form] = rows | forms.get(form, not self.learner.network.takes_one_image)
+        for network, forms in missing.items():
+            together: dict[str, np.ndarray] = {}
+            for form in filter(forms.__contains__, FORMS):
+                if together and sum(map(np.sum, [*together.values(), forms[form]])) > self.most:
+                    self._run(network, together)
+                    together = {}
+                together[form] = forms[form]
+            self._run(network, together)
 
     def at_hand(self, network: str) -> Tensor | None:
         """The images' logits, if all have had that pass."""
         _, done = self.made.get((network, "image"), (None, np.False_))
         return self(network) if done.all() else None
 
-    def _run(self, network: str, form: str, rows: np.ndarray) -> Tensor:
-        make, view, keep = FORMS[form]
-        images, slots = make(rows_of(self.images, rows)), self.slots[rows]
+    def _run(self, network: str, forms: dict[str, np.ndarray]) -> None:
+        images = [FORMS[form][0](rows_of(self.images, rows)) for form, rows in forms.items()]
         guided: AbstractContextManager = nullcontext()
         if network != "frozen":
-            likeness = [self._likeness(NARROWING)[rows]]
-            likeness += [self._likeness(1 / NARROWING)[rows]] if network == "late" else []
-            guided = self.bank.guiding(slots, likeness, view, keep)
+            kernels = (NARROWING, 1 / NARROWING)[: 1 + (network == "late")]
+            likeness = [self._likeness(narrowing) for narrowing in kernels]
+            guided = self.bank.guiding(
+                *(
+                    Group(self.slots[rows], [each[rows] for each in likeness], *FORMS[form][1:])
+                    for form, rows in forms.items()
+                )
+            )
         with guided:
             model = self.learner.frozen if network == "frozen" else self.learner.network
-            outputs = model.with_features(images)
+            outputs = model.with_features(torch.cat(images) if len(images) > 1 else images[0])
+        pieces = outputs.split_with_sizes([len(each) for each in images])
+        for (form, rows), new in zip(forms.items(), pieces, strict=True):
+            self._keep(network, form, rows, new)
+
+    def _keep(self, network: str, form: str, rows: np.ndarray, new: Tensor) -> None:
         if form == "image" and network != "late":
             for kind in (network,) if self.adapts else ("frozen", "early"):
-                self.unread.append((kind, slots, outputs[:, : self.learner.classes]))
-        return outputs
+                self.unread.append((kind, self.slots[rows], new[:, : self.learner.classes]))
+        outputs, done = self.made.get((network, form), (None, ~self.all))
+        if not rows.all():
+            outputs = new.new_empty(len(rows), new.shape[1]) if outputs is None else outputs
+            new = outputs.index_copy(0, upload(rows.nonzero()[0], new.device), new)
+        self.made[network, form] = new, done | rows
 
     def read(self, more: Tree) -> Tree:
         """Record the passes so far in the window, and bring `more` to the host in the same wait."""

@@ -18,8 +18,8 @@ def spectra(images: Tensor) -> np.ndarray:
     """Each image's log power in rings of frequency, and its mean colour."""
     window, rings = _window_and_rings(*images.shape[2:], images.dtype, images.device)
     colours = images.mean((2, 3), True)
-    waves = torch.fft.rfft2((images - colours) * window, norm="ortho")
-    power = (waves.real.square() + waves.imag.square()).mean(1).flatten(1)
+    waves = torch.view_as_real(torch.fft.rfft2((images - colours).mul_(window), norm="ortho"))
+    power = waves.square_().mean(1).flatten(1)
     return torch.cat([(power @ rings + 1e-7).log(), colours.flatten(1)], 1).float().cpu().numpy()
 
 
@@ -34,6 +34,7 @@ def _window_and_rings(
     radius = torch.hypot(rows[:, None], columns)
     band = (radius.flatten() * 2**0.5 * RINGS).long().clamp(max=RINGS - 1)
     rings = F.normalize(F.one_hot(band, RINGS).float(), p=1, dim=0)
+    rings = rings.repeat_interleave(2, 0)  # For the real and the imaginary parts.
     return (down[:, None] * across).to(device, dtype), rings.to(device, dtype)
 
 

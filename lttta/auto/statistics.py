@@ -55,11 +55,28 @@ class SimilarImages(Statistics):
         reference.insert_norms(network, measured)
 
 
+class Group(NamedTuple):
+    """Images that follow each other in a pass, and take the same view's statistics.
+
+    Attributes:
+        slots: Where the window has put them.
+        likeness: Of each to the images in all the slots: for the early norms, and for the late
+            ones if they follow the stream too.
+        view: Whose statistics they take.
+        keep: Whether their own moments are added first.
+    """
+
+    slots: np.ndarray
+    likeness: list[np.ndarray]
+    view: int = 0
+    keep: bool = True
+
+
 class Guide(NamedTuple):
-    """What one norm needs for one pass."""
+    """What one norm needs for one group."""
 
     moments: Tensor  # Means and mean squares: a row for each slot, then the source's.
-    weights: Tensor  # How much each row counts for each image of the pass.
+    weights: Tensor  # How much each row counts for each image of the group.
     slots: Tensor | None  # Where the images' own moments go, unless they are not to be kept.
 
 
@@ -67,21 +84,23 @@ class GuidedNorm(StreamNorm):
     def __init__(self, norm: _BatchNorm, processes: Processes, settings: SimilarImages) -> None:
         super().__init__(norm, processes)
         self.settings = settings
-        self.guide: Guide | None = None
+        self.guides: list[Guide] = []
 
     def normalize(self, features: Tensor) -> Tensor:
-        if self.guide is None:
+        if not self.guides:
             source = self.running_mean, self.running_var
             by_batch = self.running_mean is None
             return F.batch_norm(features, *source, self.weight, self.bias, by_batch, 0.0, self.eps)
-        moments, weights, slots = self.guide
-        sharded, count = self.processes.sharded, len(weights)
-        if slots is not None:
-            own = image_moments(at_least_float32(features))
-            moments.index_copy_(0, slots, self.processes.gather(own, count) if sharded else own)
-        weights = weights[self.processes.share(count)] if sharded else weights
+        own, count = image_moments(at_least_float32(features)), self.processes.sharded
+        own = self.processes.gather(own, count) if count else own
+        groups, found = own.split_with_sizes([len(guide.weights) for guide in self.guides]), []
         with torch.autocast(features.device.type, enabled=False):
-            mean, square = (weights @ moments).chunk(2, 1)
+            for (moments, weights, slots), group in zip(self.guides, groups, strict=True):
+                if slots is not None:
+                    moments.index_copy_(0, slots, group)
+                found.append(weights @ moments)
+        both = torch.cat(found) if len(found) > 1 else found[0]
+        mean, square = (both[self.processes.share(count)] if count else both).chunk(2, 1)
         return self.standardize(features, mean, square.addcmul(mean, mean, value=-1).relu_())
 
 
@@ -149,37 +168,30 @@ class StatisticsBank(HostBuffers):
         return np.exp(-np.minimum(distances / self.width, 20))
 
     @contextmanager
-    def guiding(
-        self, slots: np.ndarray, likeness: list[np.ndarray], view: int, keep: bool
-    ) -> Iterator[None]:
-        """For one pass over the images in those slots.
-
-        Args:
-            likeness: Of each of these images to those in all the slots: for the early norms, and
-                for the late ones if they follow the stream too.
-            view: Whose statistics to use.
-            keep: Whether the images' own moments are added first.
-        """
-        groups = [self.early, self.late][: len(likeness)]
-        filled, buffers = self.filled.numpy()[view], self.buffers()
-        filled[: len(groups), slots] |= keep
-        for depth, norms in enumerate(filter(None, groups)):
-            weights = _weights(likeness[depth] * filled[depth], norms[0].settings.source_images)
-            like = norms[0].running_mean
-            weights = upload(weights.to(like.dtype), like.device)
-            own = upload(slots, like.device) if keep else None
-            for norm in norms:
-                norm.guide = Guide(next(buffers)[view], weights, own)
+    def guiding(self, *groups: Group) -> Iterator[None]:
+        """For one pass over those groups. With a recolouring, it takes only one."""
+        for slots, likeness, view, keep in groups:
+            depths = [self.early, self.late][: len(likeness)]
+            filled, buffers = self.filled.numpy()[view], iter(self._buffers.values())
+            filled[: len(depths), slots] |= keep
+            for depth, norms in enumerate(filter(None, depths)):
+                source_images, like = norms[0].settings.source_images, norms[0].running_mean
+                weights = _weights(likeness[depth] * filled[depth], source_images)
+                weights = upload(weights.to(like.dtype), like.device)
+                own = upload(slots, like.device) if keep else None
+                for norm in norms:
+                    norm.guides.append(Guide(cast(Tensor, next(buffers))[view], weights, own))
         if self.recolouring is not None:
-            self.recolouring.view = view
-            self.recolouring.processes = self.early[0].processes if keep else None
+            (group,) = groups
+            self.recolouring.view = group.view
+            self.recolouring.processes = self.early[0].processes if group.keep else None
         try:
             yield
         finally:
             if self.recolouring is not None:
                 self.recolouring.view, self.recolouring.processes = 0, None
             for norm in self.early + self.late:
-                norm.guide = None
+                norm.guides.clear()
 
 
 def _weights(likeness: np.ndarray, source_images: float) -> Tensor:

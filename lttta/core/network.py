@@ -34,6 +34,7 @@ class Network(nn.Module):
         head: The name of the layer that makes the logits.
         squeezes: Whether the model drops the batch's dimension when there is one image.
         takes_one_image: Whether the model can predict a batch of one at all.
+        independent: Whether an image's logits are the same in any batch.
         changed: Whether its weights differ from the source model's before the stream.
         winograd: What takes over its wide convolutions, where that pays.
         passes: The forward and backward passes so far, shared with every twin.
@@ -67,7 +68,7 @@ class Network(nn.Module):
         self.takes_one_image = not self.squeezes or self._predicts(blank[:1])
         layers = dict(self.model.named_modules())
         # A norm without running statistics looks at the whole batch, even in a frozen model.
-        self._shardable = self.takes_one_image and not any(
+        self.independent = self.takes_one_image and not any(
             isinstance(layer, _BatchNorm) and layer.running_mean is None
             for layer in layers.values()
         )
@@ -103,7 +104,7 @@ class Network(nn.Module):
         return torch.cat([logits, self.processes.gather(own, count)], 1)
 
     def _shards(self, count: int) -> bool:
-        return self._shardable and 1 < self.processes.size <= count
+        return self.independent and 1 < self.processes.size <= count
 
     def alone(self, images: Tensor) -> Tensor:
         """The logits of a batch that this process handles by itself. The pass is not counted."""
