@@ -123,7 +123,8 @@ class Thresholds:
         artefact = self._lean_is_the_shifts(found, before, can, ease)
         early = artefact or changed and (balanced or self._goes_on(found, before, can, ease))
         # Statistics that crowd the predictions have broken the model.
-        broken = found.early_concentration > found.frozen_concentration + self.most_concentration
+        allowed = self.most_concentration * (1 + before.balanced)
+        broken = found.early_concentration > found.frozen_concentration + allowed
         broken = broken or not can.blend and self._futile(found)
         early = early and can.early and (found.repeats or not broken)
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)

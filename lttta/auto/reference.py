@@ -49,7 +49,7 @@ def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]
         for piece in images.tensor_split(math.ceil(len(images) / PIECE)):
             found = network.eagerly(network.scaled(piece))
             logits += [found.cpu()] if found.ndim == 2 else []
-            powers.append(torch.from_numpy(spectra(network.scaled(piece))))
+            powers.append(spectra(network.scaled(piece)).cpu())
     measured = {"spectra": torch.stack(torch.var_mean(torch.cat(powers), 0)[::-1])}
     # Late layers' statistics describe the reference's classes, and would impose them on the stream.
     mixed = not logits or concentration(torch.cat(logits).numpy()) < MIXED

@@ -12,15 +12,26 @@ RINGS = 8
 BANDS = RINGS + 3
 # A mean and a variance need a few images on each side of a change.
 SHORTEST_SIDE = 4
+HALF_LEVEL = 0.5 / 255
 
 
-def spectra(images: Tensor) -> np.ndarray:
+def spectra(images: Tensor) -> Tensor:
     """Each image's log power in rings of frequency, and its mean colour."""
     window, rings = _window_and_rings(*images.shape[2:], images.dtype, images.device)
     colours = images.mean((2, 3), True)
     waves = torch.view_as_real(torch.fft.rfft2((images - colours).mul_(window), norm="ortho"))
     power = waves.square_().mean(1).flatten(1)
-    return torch.cat([(power @ rings + 1e-7).log(), colours.flatten(1)], 1).float().cpu().numpy()
+    return torch.cat([(power @ rings + 1e-7).log(), colours.flatten(1)], 1).float()
+
+
+def flatness(images: Tensor) -> Tensor:
+    """The log ratio of fine detail's geometric mean to its root mean square.
+
+    Blocks and dead pixels put their detail into a few places, and noise spreads it evenly. Their
+    spectra can be the same.
+    """
+    detail = images[:, 1].diff(dim=1).diff(dim=2).abs_().flatten(1).add_(HALF_LEVEL)
+    return (detail.log().mean(1) - detail.square().mean(1).log() / 2).float().nan_to_num()
 
 
 @lru_cache(4)

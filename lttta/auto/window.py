@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from lttta.auto.spectra import BANDS
+from lttta.auto.spectra import BANDS, distances
 
 # Logits under the source's and the stream's early statistics, then an image's less its view's and
 # less its control's.
 KINDS = ("frozen", "early", "view", "control")
 # A class that the model masks out with a logit beyond this would rule every mean.
 MASKED = 1e3
+ARRAYS = ("spectra", "flatness", "logits", "known")
 
 
 class Window(nn.Module):
@@ -24,6 +25,7 @@ class Window(nn.Module):
         self.register_buffer("layout", torch.empty(size, 0))
         self.size, self.start, self.end = size, 0, 0
         self.spectra = np.zeros((size, BANDS), np.float32)
+        self.flatness = np.zeros(size, np.float32)
         self.logits = np.zeros((len(KINDS), size, classes), np.float32)
         self.known = np.zeros((len(KINDS), size), bool)
 
@@ -32,13 +34,18 @@ class Window(nn.Module):
         """Those in use, from the oldest image to the latest."""
         return np.arange(self.start, self.end) % self.size
 
-    def admit(self, spectra: np.ndarray) -> np.ndarray:
+    def admit(self, spectra: np.ndarray, flatness: np.ndarray | float = 0) -> np.ndarray:
         """Take in new images, and return their slots."""
         slots = np.arange(self.end, self.end + len(spectra)) % self.size
         self.end += len(spectra)
         self.start = max(self.start, self.end - self.size)
-        self.spectra[slots], self.known[:, slots] = spectra, False
+        self.spectra[slots], self.flatness[slots], self.known[:, slots] = spectra, flatness, False
         return slots
+
+    def distances(self, slots: np.ndarray, flatness_weight: float) -> np.ndarray:
+        """From the images in those slots to the images in all. A flatness of NaN is like any."""
+        gaps = np.fmax(np.square(self.flatness[slots, None] - self.flatness), 0)
+        return distances(self.spectra[slots], self.spectra) + flatness_weight * gaps
 
     def forget(self, count: int) -> np.ndarray:
         """Drop the oldest images, and return their slots."""
@@ -69,12 +76,10 @@ class Window(nn.Module):
         return sums.numpy() / (weights.sum(1, keepdims=True) + 1)
 
     def get_extra_state(self) -> dict[str, Any]:
-        arrays = {name: getattr(self, name) for name in ("spectra", "logits", "known")}
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        tensors = {name: torch.from_numpy(getattr(self, name)) for name in ARRAYS}
         return {"start": self.start, "end": self.end, **tensors}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
         self.start, self.end = state["start"], state["end"]
-        self.spectra, self.logits, self.known = (
-            state[name].cpu().numpy().copy() for name in ("spectra", "logits", "known")
-        )
+        for name in ARRAYS:
+            setattr(self, name, state[name].cpu().numpy().copy())

@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lttta.auto.spectra import change_point, spectra
+from lttta.auto.spectra import change_point, flatness, spectra
 from lttta.auto.statistics import StatisticsBank
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView, Objective, Outcome
+from lttta.core.transfers import download
 from lttta.errors import require
 
 
@@ -29,19 +30,25 @@ class WindowedObjective(Objective):
     @torch.no_grad()
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         pieces = images.tensor_split(-(-len(images) // self.size))
-        return Outcome.joined([self._follow(learner, piece, spectra(piece)) for piece in pieces])
+        described = download([(spectra(piece), flatness(piece)) for piece in pieces])
+        return Outcome.joined(
+            [self._follow(learner, p, *each) for p, each in zip(pieces, described, strict=True)]
+        )
 
-    def _follow(self, learner: LearnerView, images: Tensor, powers: np.ndarray) -> Outcome:
+    def _follow(
+        self, learner: LearnerView, images: Tensor, powers: Tensor, flat: Tensor
+    ) -> Outcome:
         """Forget what came before a change, which may lie within the batch."""
         past = self.window.spectra[self.window.slots]
-        change = change_point(np.concatenate([past, powers]), self.change_t)
+        change = change_point(np.concatenate([past, powers.numpy()]), self.change_t)
         if (inside := change - len(past)) > 1:
-            before = self._follow(learner, images[:inside], powers[:inside])
+            before = self._follow(learner, images[:inside], powers[:inside], flat[:inside])
             self._forget(len(self.window.slots))
-            return Outcome.joined([before, self._follow(learner, images[inside:], powers[inside:])])
+            after = self._follow(learner, images[inside:], powers[inside:], flat[inside:])
+            return Outcome.joined([before, after])
         if change:
             self._forget(min(change, len(past)))
-        slots = self.window.admit(powers)
+        slots = self.window.admit(powers.numpy(), flat.numpy())
         self.bank.clear(slots)
         return self._admitted(learner, images, slots)
 

@@ -11,7 +11,7 @@ from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.recolouring import Recolouring
-from lttta.auto.spectra import BANDS, _window_and_rings, change_point, spectra
+from lttta.auto.spectra import BANDS, _window_and_rings, change_point, flatness, spectra
 from lttta.auto.window import Window
 from lttta.core.parallel import Processes
 from lttta.methods import presets
@@ -91,6 +91,16 @@ def test_likeness_separates_mixed_domains():
         lttta.adapt(model, overrides=settings | more) for more in ({}, {"statistics.width": 1e6})
     )
     assert error(alike, *stream) < error(blind, *stream) - 10
+
+
+@SEEDS
+def test_flatness_tells_sparse_detail_from_noise_of_the_same_power(seed):
+    torch.manual_seed(seed)
+    even, dead = 0.05 * torch.randn(8, 3, 32, 32), (torch.rand(8, 3, 32, 32) < 0.02) * 0.35
+    images, window = 0.3 + torch.cat([even, dead]), Window(16, 2)
+    slots = window.admit(spectra(images).numpy(), flatness(images).numpy())
+    without, distances = (window.distances(slots, weight) for weight in (0, 2))
+    assert without.max() < 1 and distances[:8, :8].max() < 1 < distances[:8, 8:].min()
 
 
 def filtered(classes, noise, spectra=None, seed=0):

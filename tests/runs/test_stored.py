@@ -211,6 +211,18 @@ def test_a_state_of_0_5_0_keeps_its_offset_and_its_window():
     adapted.load_state_dict(stored)
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
     assert torch.equal(new["centring._extra_state"]["offset"], old["_extra_state"]["offset"])
+    assert new["window._extra_state"].pop("flatness").isnan().all()
     torch.testing.assert_close(new["window._extra_state"], old["window._extra_state"])
     assert adapted(IMAGES).isfinite().all()
     assert "centred logits" in adapted.status() and "128 of 128" in adapted.status()
+
+
+def test_a_state_of_0_6_0_goes_on_with_its_statistics():
+    stored = torch.load(STORED.with_name("0.6.0") / "auto.pt", weights_only=True)
+    settings = {"overrides": EAGER | {"objective.window": 32}, "precision": "32-true"}
+    adapted, fresh = (lttta.adapt(reference(), check=False, **settings) for _ in range(2))
+    adapted.load_state_dict(stored)
+    assert not torch.allclose(adapted(IMAGES[48:52]), fresh(IMAGES[48:52]))
+    old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
+    assert torch.equal(new["bank.moments_0"][:, :16], old["bank.moments_0"][:, :16])
+    assert new["bank.filled"][0, 0].all() and "52 of 52" in adapted.status()

@@ -61,6 +61,18 @@ def from_format_3(state: Mapping[str, Any]) -> dict[str, Any]:
     return {**state, "format": 4, "learner": saved}
 
 
+def from_format_4(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 5 gave the images in `auto`'s window a flatness. Theirs is unknown."""
+    saved = state["learner"]
+    objective = (saved["memory"] or {}).get("objective", {})
+    if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
+        window = objective["window._extra_state"]
+        unknown = torch.full_like(window["spectra"][:, 0], torch.nan)
+        objective = objective | {"window._extra_state": window | {"flatness": unknown}}
+        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
+    return {**state, "format": 5, "learner": saved}
+
+
 def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
     """The memory for an old `auto` to go on with: empty, but for the count of its images."""
     memory = copy.deepcopy(dict(first))
