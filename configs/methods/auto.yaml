@@ -17,15 +17,24 @@ model:
       change_t: 6.0  # At this Student's t between older and newer spectra, the older are dropped.
       probe_every: 8  # One image in this many is probed.
       cluster_weight: 8.0  # The most that similar images' votes count for, in centred logits.
+      score:  # Fitted weights. It is high if the stream holds many classes.
+        offset: -13.7  # It puts even odds at zero.
+        survival: 9.5  # The lean remains upside down, so it is not the content's.
+        blurring: 14.4  # Upside down, the images differ less, so they differed in content.
+        crowding: -27.9  # The predictions still crowd once the lean is taken out.
+        peak: 7.4  # Each image differs from the others in one class.
+        restored: 7.3  # The early statistics turn the lean into differences between images.
+        change: 2.3  # They change the logits much.
+        distance: 1.6  # The images lie far from the source's statistics.
+        frozen_peak: -3.6  # The frozen logits single out one class as they are.
       thresholds:
         fewest_images: 12  # No decision rests on fewer unrelated, probed images.
         mild_shift: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.
         clear_shift: 0.55  # Below it, a shift gets only the early statistics, in an even blend.
         most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
-        least_recovery: 0.72  # Below it, adapting takes out what the images really share.
-        recentring: 1.35  # The least recovery instead, if statistics merely recentre the logits.
+        least_score: 1.0  # It leaves the frozen model above this score.
+        staying_score: -3.0  # It returns to the frozen model below this one.
         least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
-        least_survival: 0.99  # A lean is a shift's if this much of it remains upside down.
         most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.
         most_view_noise: 0.8  # Beyond it, a mirror changes the class, and is not averaged in.
         hysteresis: 1.15  # While adapting, thresholds ease by this factor, against flicker.

@@ -23,20 +23,22 @@ class Evidence(NamedTuple):
         lean: The size of the frozen model's mean logits, against their spread.
         early_lean: The same under the stream's early statistics.
         survival: The share of the frozen model's lean which remains upside down.
-        survival_error: Its standard error.
+        blurring: The logarithm of how far upside down narrows the differences between images.
+        peak: How far each image's difference from the mean singles out one class, with its view.
+        frozen_peak: The same for the frozen logits, as they are.
         content: How many times more the control disturbs logits than the view does, by variance.
-        content_kept: The slope of the control's logits on its image's, about their means.
         view_noise: The view's disturbance, against the spread.
         change: What the stream's early statistics change, against the size of the frozen logits.
         restored: The spread under those statistics, against the same. The view's, if it is wider.
-        correlation: Of the logits before and after those statistics, each about their mean.
         agreement: The share of the predictions that those statistics leave alone.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
+        centred_concentration: The same once the controls' mean is subtracted too.
         serial: Whether neighbouring images get similar logits.
         repeats: Whether the predictions come in runs of a class.
         reference_distance: From the reference's spectra, in its deviations. NaN with none.
         distance: How far the images lie from the source's statistics, against their own spread.
+        score: What a `Score` makes of the rest.
     """
 
     classes: int
@@ -45,20 +47,22 @@ class Evidence(NamedTuple):
     lean: float
     early_lean: float
     survival: float
-    survival_error: float
+    blurring: float
+    peak: float
+    frozen_peak: float
     content: float
     view_noise: float
     change: float
     restored: float
-    correlation: float
     agreement: float
     frozen_concentration: float
     early_concentration: float
+    centred_concentration: float
     serial: bool
     repeats: bool = False
     reference_distance: float = math.nan
     distance: float = 0
-    content_kept: float = 1
+    score: float = 0
 
 
 def weigh(window: Window) -> Evidence | None:
@@ -70,32 +74,36 @@ def weigh(window: Window) -> Evidence | None:
         return None
     lean, spread = frozen.mean(0), max(_spread(frozen), _spread(early))
     lean_squared = float(np.square(lean).sum()) + TINY
-    lost = (controls * lean).sum(1) / lean_squared
+    lost, varied = controls.mean(0), _about_mean(early)
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
-    together = ((before - before.mean(0)) * after).sum() / (len(before) - 1)
-    probed, losses = (z - z.sum(0) / max(1, len(z)) for z in window.of("early", "control"))
-    seen, moved = window.of("early", "view")
+    upright, turned = (_lengths(_about_mean(z)).mean() for z in window.probed("control"))
+    seen, moved = window.probed("view")
     # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
-    revived = max(1, _spread(seen - moved) / _spread(seen)) if len(seen) > 1 else 1
+    revived = max(1, _spread(moved) / _spread(seen))
+    # Medians, since a few images of other classes would pass for a wide spread.
+    restored = np.median(_lengths(_about_mean(after))) / np.median(_lengths(before))
     return Evidence(
         classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
         covers=len(early) >= len(lean),
         lean=math.sqrt(lean_squared) / _spread(frozen),
         early_lean=_size(early.mean(0, keepdims=True)) / _spread(early),
-        survival=1 - float(lost.mean()),
-        survival_error=float(lost.std(ddof=1)) / math.sqrt(len(lost)),
+        survival=1 - float((lost * lean).sum()) / lean_squared,
+        blurring=math.log(upright / turned),
+        peak=_skewness(varied)
+        + _skewness(_about_mean(seen + moved))
+        - _skewness(_about_mean(seen)),
+        frozen_peak=_skewness(frozen),
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
         view_noise=_spread(views) / spread,
         change=_size(after - before) / _size(before),
-        restored=revived * _spread(after) / _size(before),
-        correlation=float(together) / _spread(before) / _spread(after),
+        restored=revived * float(restored),
         agreement=float((before.argmax(1) == after.argmax(1)).mean()),
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
+        centred_concentration=concentration(varied + lost),
         serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
-        content_kept=1 - float((probed * losses).sum() / (np.square(probed).sum() + TINY)),
     )
 
 
@@ -104,6 +112,21 @@ def concentration(logits: np.ndarray) -> float:
     count, classes = logits.shape
     times = np.bincount(logits.argmax(1))
     return float((times * (times - 1)).sum() / (count * (count - 1)) - 1 / classes)
+
+
+def _skewness(logits: np.ndarray) -> float:
+    """Of each image's logits over the classes, in a mean weighted by their length."""
+    lengths = _lengths(logits)
+    unit = logits / lengths[:, None]
+    return float((unit * unit * logits).sum() / lengths.sum()) * math.sqrt(logits.shape[1])
+
+
+def _about_mean(logits: np.ndarray) -> np.ndarray:
+    return logits - logits.mean(0)
+
+
+def _lengths(logits: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.square(logits).sum(1)) + TINY
 
 
 def _spread(logits: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from lttta.auto.evidence import TINY, Evidence, weigh
 from lttta.auto.passes import Passes, Request
 from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
+from lttta.auto.score import Score
 from lttta.auto.statistics import StatisticsBank
 from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
@@ -23,13 +24,14 @@ from lttta.core.transfers import upload
 from lttta.errors import InputError, option, require
 
 PIECE = 32
-LOGGED = ("lean", "survival", "content", "change", "restored", "early_concentration")
+LOGGED = ("score", "lean", "survival", "content", "change", "restored", "early_concentration")
 
 
 class EvidenceGate(WindowedObjective):
     """Predicts with the frozen model, until there is evidence of a shift that it can undo.
 
     Args:
+        score: What each measure counts for.
         thresholds: What counts as evidence.
         window: How many of the latest images the statistics and the evidence rest on, at most.
         change_t: The value of Student's t at which the spectra have changed, and all starts anew.
@@ -43,6 +45,7 @@ class EvidenceGate(WindowedObjective):
 
     def __init__(
         self,
+        score: Score,
         thresholds: Thresholds,
         window: int,
         change_t: float,
@@ -59,7 +62,7 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.probe_every')}."
             )
         require("objective.cluster_weight", cluster_weight, 0, 100)
-        self.thresholds, self.class_runs = thresholds, class_runs
+        self.score, self.thresholds, self.class_runs = score, thresholds, class_runs
         self.cluster_weight = cluster_weight
 
     def prepare(self, learner: LearnerView) -> None:
@@ -135,6 +138,8 @@ class EvidenceGate(WindowedObjective):
                 reference_distance=self._distance() if self.reference else math.nan,
                 distance=distance,
             )
+            own_statistics = bool(self.bank.early) and not self.can.borrowed
+            found = found._replace(score=self.score(found, own_statistics))
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:

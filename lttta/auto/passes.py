@@ -24,7 +24,6 @@ FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
 # The early norms need images of the very same shift, so their kernel is this much narrower. The
 # late ones need many images, to even out the classes, so theirs is this much wider.
 NARROWING = 4
-FLATNESS = 2
 
 
 class Request(NamedTuple):
@@ -54,7 +53,7 @@ class Passes:
     ) -> None:
         self.learner, self.bank, self.window = learner, bank, window
         self.images, self.slots, self.adapts = images, slots, adapts
-        self.by_likeness, self.distances = False, window.distances(slots, FLATNESS)
+        self.by_likeness, self.distances = False, window.distances(slots)
         self.all = np.ones(len(images), bool)
         # The most images in a shared pass, which bounds its memory.
         shares = learner.network.independent and bank.recolouring is None

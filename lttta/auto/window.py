@@ -42,10 +42,12 @@ class Window(nn.Module):
         self.spectra[slots], self.flatness[slots], self.known[:, slots] = spectra, flatness, False
         return slots
 
-    def distances(self, slots: np.ndarray, flatness_weight: float) -> np.ndarray:
+    def distances(self, slots: np.ndarray) -> np.ndarray:
         """From the images in those slots to the images in all. A flatness of NaN is like any."""
         gaps = np.fmax(np.square(self.flatness[slots, None] - self.flatness), 0)
-        return distances(self.spectra[slots], self.spectra) + flatness_weight * gaps
+        # Within one domain, flatness would only tell contents apart. So it counts as spectra vary.
+        weight = min(2, 0.7 * self.spectra[self.slots].var(0).mean())
+        return distances(self.spectra[slots], self.spectra) + weight * gaps
 
     def forget(self, count: int) -> np.ndarray:
         """Drop the oldest images, and return their slots."""
@@ -64,6 +66,13 @@ class Window(nn.Module):
         rows = [KINDS.index(kind) for kind in kinds]
         slots = self.slots[self.known[rows][:, self.slots].all(0)]
         return [self.logits[row, slots] for row in rows]
+
+    def probed(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """The logits of the images that had a view or a control, and those of that copy."""
+        slots = self.slots[self.known[KINDS.index(kind), self.slots]]
+        frozen, early = self.logits[:2, slots]
+        images = np.where(self.known[1, slots, None], early, frozen)
+        return images, images - self.logits[KINDS.index(kind), slots]
 
     def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:
         """A weighted mean of the known logits, for each row of weights over the slots.

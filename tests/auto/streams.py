@@ -16,13 +16,15 @@ EAGER = {"objective.probe_every": 2} | {
         "mild_shift": 0,
         "clear_shift": 0,
         "most_concentration": 9,
-        "least_recovery": 0,
-        "recentring": 0,
+        "least_score": -999,
+        "staying_score": -999,
         "least_content": 0,
-        "least_survival": 0,
+        "most_lean": 1e9,
         "most_view_noise": 99,
     }.items()
 }
+# The shallow model without norms scores near the threshold, on one side or the other by processor.
+READY = {"objective.thresholds.least_score": -2}
 
 
 def stream_of(*domains, classes=range(10), count=400):

@@ -12,7 +12,7 @@ from lttta.auto.centring import Centring
 from lttta.auto.clusters import Clusters
 from lttta.auto.spectra import BANDS
 from lttta.auto.window import Window
-from tests.auto.streams import EAGER, error, noise, plain, stream_of, trained_plain
+from tests.auto.streams import EAGER, READY, error, noise, plain, stream_of, trained_plain
 from tests.models import Then
 
 SEEDS = pytest.mark.parametrize("seed", range(3))
@@ -91,8 +91,10 @@ def test_with_all_classes_rare_none_stands_out_by_its_mean_or_its_deviation(seed
 
 @BOTH
 def test_a_model_without_norms_gains_by_its_clusters(method):
-    stream, settings = stream_of("fog", count=600), {"objective.cluster_weight": 0}
-    adapted, without = (lttta.adapt(trained_plain(), method, overrides=o) for o in ({}, settings))
+    stream, settings = stream_of("fog", count=600), READY | {"objective.cluster_weight": 0}
+    adapted, without = (
+        lttta.adapt(trained_plain(), method, overrides=o) for o in (READY, settings)
+    )
     assert error(adapted, *stream) < error(without, *stream) - 3
     assert "centred logits" in adapted.status()
 
@@ -106,7 +108,7 @@ def test_a_lean_that_moves_no_prediction_is_left(method):
 @BOTH
 def test_a_state_carries_on_between_two_fits(method):
     images = stream_of("fog", count=200)[0].split(5)
-    unbroken, resumed = (lttta.adapt(trained_plain(), method) for _ in range(2))
+    unbroken, resumed = (lttta.adapt(trained_plain(), method, overrides=READY) for _ in range(2))
     list(map(unbroken, images[:33]))
     resumed.load_state_dict(unbroken.state_dict())
     assert all(torch.equal(unbroken(batch), resumed(batch)) for batch in images[33:])
@@ -117,7 +119,7 @@ def test_a_state_carries_on_between_two_fits(method):
 def test_a_masked_class_joins_no_cluster(mask):
     masked = Then(trained_plain(), lambda logits: logits.index_fill(1, torch.tensor([0]), mask))
     adapted, (images, labels) = (
-        lttta.adapt(masked, check=False),
+        lttta.adapt(masked, overrides=READY, check=False),
         stream_of("fog", classes=range(1, 10)),
     )
     logits = torch.cat([adapted(batch) for batch in images.split(32)])
@@ -173,7 +175,8 @@ def test_any_head_gives_features_or_is_only_centred(head):
 
 @BOTH
 def test_a_stream_that_narrows_to_one_class_is_no_worse_over_the_choices_of_class(method):
-    model, adapted, losses = trained_plain(), lttta.adapt(trained_plain(), method), []
+    model, losses = trained_plain(), []
+    adapted = lttta.adapt(model, method, overrides=READY)
     error(adapted, *stream_of("fog", count=300))
     assert "centred logits" in adapted.status()
     saved = copy.deepcopy(adapted.state_dict())

@@ -11,6 +11,7 @@ from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.recolouring import Recolouring
+from lttta.auto.score import Score
 from lttta.auto.spectra import BANDS, _window_and_rings, change_point, flatness, spectra
 from lttta.auto.window import Window
 from lttta.core.parallel import Processes
@@ -19,7 +20,9 @@ from tests.auto.streams import EAGER, error, stream_of
 from tests.models import digits
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
-THRESHOLDS = Thresholds(**presets.load("auto")["model"]["objective"]["init_args"]["thresholds"])
+PRESET = presets.load("auto")["model"]["objective"]["init_args"]
+THRESHOLDS, SCORE = Thresholds(**PRESET["thresholds"]), Score(**PRESET["score"])
+ALL = Options(True, True, True)
 
 
 def window_of(seed, classes, shift, content_kept, spectra=None):
@@ -39,8 +42,13 @@ def window_of(seed, classes, shift, content_kept, spectra=None):
     return window
 
 
+def scored(window, own_statistics=False, **changes):
+    found = weigh(window)._replace(**changes)
+    return found._replace(score=SCORE(found, own_statistics))
+
+
 def decide(window):
-    return THRESHOLDS.decide(weigh(window), UNDECIDED, Options(False, False, True))
+    return THRESHOLDS.decide(scored(window), UNDECIDED, Options(False, False, True))
 
 
 @SEEDS
@@ -97,9 +105,11 @@ def test_likeness_separates_mixed_domains():
 def test_flatness_tells_sparse_detail_from_noise_of_the_same_power(seed):
     torch.manual_seed(seed)
     even, dead = 0.05 * torch.randn(8, 3, 32, 32), (torch.rand(8, 3, 32, 32) < 0.02) * 0.35
-    images, window = 0.3 + torch.cat([even, dead]), Window(16, 2)
-    slots = window.admit(spectra(images).numpy(), flatness(images).numpy())
-    without, distances = (window.distances(slots, weight) for weight in (0, 2))
+    images = 0.3 + torch.cat([even, dead, torch.zeros(8, 3, 32, 32)])
+    window, found = Window(24, 2), []
+    for flat in (0, flatness(images).numpy()):
+        found.append(window.distances(window.admit(spectra(images).numpy(), flat))[:16, :16])
+    without, distances = found
     assert without.max() < 1 and distances[:8, :8].max() < 1 < distances[:8, 8:].min()
 
 
@@ -141,49 +151,62 @@ def test_a_bias_that_comes_with_a_domain_is_not_taken_for_runs(seed):
     assert not filtered(classes, 2, 4.0 * domains[:, None].expand(-1, BANDS).float().numpy())[2]
 
 
-def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence():
-    window = window_of(0, [0], shift=0, content_kept=1)
+@SEEDS
+def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence(seed):
+    window = window_of(seed, [0], shift=0, content_kept=1)
     (frozen,) = window.of("frozen")
     stretched = (frozen - frozen.mean(0)) * 1.7
-    window.record("early", window.slots, stretched)
-    found, options = weigh(window), Options(True, True, True)
-    assert found.restored > THRESHOLDS.least_recovery and found.early_concentration < 0.02
-    assert not THRESHOLDS.decide(found, UNDECIDED, options).adapting
-    scrambled = np.random.default_rng(0).permutation(stretched)
-    window.record("early", window.slots, scrambled)
-    assert not THRESHOLDS.decide(weigh(window), UNDECIDED, options).adapting
-    window.record("early", window.slots, 0.7 * (stretched + scrambled))
-    assert THRESHOLDS.decide(found := weigh(window), UNDECIDED, options).late
-    assert not THRESHOLDS.decide(
-        found._replace(reference_distance=0.2), UNDECIDED, options
-    ).adapting
+    for early in (stretched, np.random.default_rng(seed).permutation(stretched)):
+        window.record("early", window.slots, early)
+        found = scored(window, True, distance=1)
+        assert found.restored > 0.7 and found.early_concentration < 0.02
+        assert not THRESHOLDS.decide(found, UNDECIDED, ALL).adapting
 
 
-@pytest.mark.parametrize(
-    ("content", "restored", "adapts"), [(1.4, 0.5, False), (1.4, 1, True), (3, 0.5, True)]
-)
-def test_doubtful_objects_that_statistics_flatten_are_left(content, restored, adapts):
-    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(content=content, restored=restored, change=1, survival=1.2, distance=2)
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
+@SEEDS
+def test_statistics_that_bring_the_classes_back_are_used_unless_the_reference_is_alike(seed):
+    window = window_of(seed, range(10), shift=0, content_kept=1)
+    (early,) = window.of("early")
+    window.record("frozen", window.slots, early / 3 + 5 * np.eye(10)[0])
+    found = scored(window, True, distance=2)
+    assert THRESHOLDS.decide(found, UNDECIDED, ALL).late
+    assert not THRESHOLDS.decide(found._replace(reference_distance=0.2), UNDECIDED, ALL).adapting
 
 
-@pytest.mark.parametrize(
-    ("distance", "restored", "adapts"), [(0.7, 0.7, False), (0.7, 1, True), (2, 0.7, True)]
-)
-def test_a_lean_within_the_sources_range_may_be_a_classs_colour(distance, restored, adapts):
-    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(
-        content=4, restored=restored, survival=1.1, distance=distance, change=0.5
-    )
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
+@SEEDS
+def test_a_few_images_of_other_classes_do_not_pass_for_many_classes(seed):
+    pure, mostly = (window_of(seed, [0] * 200 + rare, 0, 1) for rare in ([], [1, 2, 3, 4, 5]))
+    assert scored(mostly, True).score < scored(pure, True).score + 3 < THRESHOLDS.staying_score
+
+
+@SEEDS
+def test_the_score_does_not_depend_on_the_logits_scale_or_the_classes_order(seed):
+    window = window_of(seed, range(1, 10), shift=8, content_kept=0.4)
+    before = scored(window, True).score
+    window.logits = 37 * window.logits[..., np.random.default_rng(seed).permutation(10)]
+    assert scored(window, True).score == pytest.approx(before, abs=1e-3)
+
+
+def test_to_leave_the_frozen_model_takes_a_higher_score_than_to_stay_away():
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=0)
+    can, before = Options(False, False, True), Decision("", centred=True)
+    assert not THRESHOLDS.decide(found, UNDECIDED, can).adapting
+    assert THRESHOLDS.decide(found, before, can).adapting
+    assert not THRESHOLDS.decide(found._replace(score=-3), before, can).adapting
+
+
+def test_a_few_probes_that_crowd_by_chance_do_not_stop_the_statistics():
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
+    found = found._replace(score=5, change=1, frozen_concentration=0.02, early_concentration=0.1)
+    assert THRESHOLDS.decide(found, Decision("", early=True, balanced=True), ALL).early
+    assert not THRESHOLDS.decide(found, UNDECIDED, ALL).early
 
 
 @pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
 @pytest.mark.parametrize("images", [5, 50])
 def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
-    found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, survival=1)
+    found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5)
     found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
     assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
     assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
@@ -200,13 +223,14 @@ def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
 @pytest.mark.parametrize(("change", "adapts"), [(0.3, False), (0.5, True)])
 def test_a_lean_is_the_models_own_if_its_statistics_still_fit(change, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(content=4, survival=1.1, distance=2, change=change)
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, True, True)).adapting == adapts
+    found = found._replace(score=5, change=change)
+    assert THRESHOLDS.decide(found, UNDECIDED, ALL).adapting == adapts
 
 
 def test_a_collapse_that_is_left_frozen_is_not_taken_for_a_run():
     collapsed, common = window_of(0, range(10), 6, content_kept=1), window_of(0, [0], 0, 0.4)
-    assert decide(collapsed).suspect and not decide(collapsed).adapting
+    left = THRESHOLDS.decide(weigh(collapsed), UNDECIDED, Options(False, False, True))
+    assert left.suspect and not left.adapting
     assert not decide(common).suspect
 
 
@@ -240,13 +264,3 @@ def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
         logits = 4 * F.one_hot(classes, 7) + torch.randn(64, 7, generator=random)
         found = runs(logits, np.zeros((64, BANDS), np.float32))
         assert (found.argmax(1) != logits.argmax(1)).sum() <= 6
-
-
-@pytest.mark.parametrize(
-    ("kept", "lean", "adapts"), [(0.4, 0.6, True), (0.7, 0.6, False), (0.4, 1.5, False)]
-)
-def test_a_strong_control_needs_less_survival_of_a_moderate_lean(kept, lean, adapts):
-    found = weigh(window_of(0, range(10), shift=4, content_kept=kept))
-    assert found.content_kept == pytest.approx(kept, abs=0.03)
-    found = found._replace(lean=lean, survival=0.93, survival_error=0.03)
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).centred == adapts

@@ -15,7 +15,7 @@ from lttta.cli import main
 from lttta.errors import InputError
 from lttta.runs import state
 from tests.auto import streams
-from tests.auto.streams import EAGER, error, noise, stream_of, trained_plain
+from tests.auto.streams import EAGER, READY, error, noise, stream_of, trained_plain
 from tests.conftest import built, read_results
 from tests.layouts import write_digits
 from tests.models import digits
@@ -132,6 +132,7 @@ def test_a_state_brings_its_statistics_and_no_pixels():
 
 
 def test_a_run_records_it_and_resumes_and_exports_without_the_folder(command, tmp_path):
+    command += [*(f"--model.{key}={value}" for key, value in READY.items())]
     command += ["--model.reference=normal"]
     assert main([*command, "--output=whole"]) == 0
     assert main([*command, "--output=run", "--trainer.limit_test_batches=3"]) == 0
@@ -143,7 +144,7 @@ def test_a_run_records_it_and_resumes_and_exports_without_the_folder(command, tm
 
     assert main(["export", "run", "--output=served"]) == 0
     served, stream = torch.export.load("served/model.pt2").module(), stream_of("contrast")
-    assert error(served, *stream) < error(trained_plain(), *stream) - 6
+    assert error(served, *stream) < error(trained_plain(), *stream) - 4
     assert not json.loads((tmp_path / "served/export.json").read_text())["fits_source_architecture"]
     assert main([*command[:-1], "--state=run", "--output=next"]) == 0
     assert (

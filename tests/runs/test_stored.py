@@ -1,18 +1,20 @@
 """What earlier releases stored still opens. Each folder was written by the release it names."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import timm
 import torch
+import yaml
 
 import lttta
 from lttta.cli import main
 from lttta.data import digits
 from lttta.errors import InputError
-from lttta.methods import building
+from lttta.methods import building, presets
 from lttta.runs import results, state
 from lttta.runs.migrations.configs import with_current_parts
 from tests.auto.streams import EAGER
@@ -226,3 +228,13 @@ def test_a_state_of_0_6_0_goes_on_with_its_statistics():
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
     assert torch.equal(new["bank.moments_0"][:, :16], old["bank.moments_0"][:, :16])
     assert new["bank.filled"][0, 0].all() and "52 of 52" in adapted.status()
+
+
+def test_a_config_from_before_the_score_keeps_its_other_settings():
+    parts = yaml.safe_load((STORED.with_name("0.4.0") / "auto/config.yaml").read_text())["model"]
+    settings = parts["objective"]["init_args"]
+    settings["thresholds"]["clear_shift"], settings["steady"] = 0.7, True
+    gate = building.build({"objective": with_current_parts(parts)["objective"]}).objective
+    today = building.build(presets.load("auto")["model"]).objective
+    assert gate.steady and gate.score == today.score
+    assert gate.thresholds == replace(today.thresholds, clear_shift=0.7)

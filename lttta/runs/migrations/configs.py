@@ -10,6 +10,8 @@ NO_LEARNING = {"trainable": "nothing", "freeze_top": False} | dict.fromkeys(
     ("adapters", "prior", "optimizer", "teacher", "restoration")
 )
 
+REPLACED = {"least_recovery", "recentring", "least_survival"}
+
 
 def with_current_parts(parts: Settings) -> Settings:
     """The `auto` of releases before 0.4.0 becomes today's, whatever its settings were."""
@@ -17,7 +19,20 @@ def with_current_parts(parts: Settings) -> Settings:
         return parts | NO_LEARNING | presets.load("auto")["model"]
     if _class_of(parts.get("statistics")) == "Lookalikes":  # Which it was under other objectives.
         return parts | {"statistics": {"class_path": "lttta.norms.BatchStatistics"}}
+    if _class_of(parts.get("objective")) == "EvidenceGate":
+        return parts | {"objective": _with_score(parts["objective"])}
     return parts
+
+
+def _with_score(gate: Any) -> Any:
+    """Before 0.7.0, three thresholds stood where the score does. The other settings are kept."""
+    settings = gate.get("init_args", {}) if isinstance(gate, dict) else {}
+    thresholds = settings.get("thresholds")
+    if not isinstance(thresholds, dict) or not thresholds.keys() >= REPLACED:
+        return gate
+    kept = {name: value for name, value in thresholds.items() if name not in REPLACED}
+    today = presets.load("auto")["model"]["objective"]
+    return presets.merge(today, gate | {"init_args": settings | {"thresholds": kept}})
 
 
 def _class_of(part: Any) -> str:
