@@ -33,7 +33,9 @@ model:
         clear_shift: 0.55  # Below it, a shift gets only the early statistics, in an even blend.
         most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
         least_score: 1.0  # It leaves the frozen model above this score.
-        staying_score: -3.0  # It returns to the frozen model below this one.
+        staying_score: -3.5  # It returns to the frozen model below this one.
+        least_benefit: 0.1  # The stream's statistics start above this benefit.
+        staying_benefit: -0.25  # They stop below this one.
         least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
         most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.
         most_view_noise: 0.8  # Beyond it, a mirror changes the class, and is not averaged in.

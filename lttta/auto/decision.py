@@ -88,6 +88,8 @@ class Thresholds:
     most_concentration: float
     least_score: float
     staying_score: float
+    least_benefit: float
+    staying_benefit: float
     least_content: float
     most_lean: float
     most_view_noise: float
@@ -95,9 +97,16 @@ class Thresholds:
     least_frozen_share: float
 
     def __post_init__(self) -> None:
+        ranges = {
+            "least_score": (-1000, 1000),
+            "staying_score": (-1000, min(0, self.least_score)),
+            "least_benefit": (-1000, 1000),
+            "staying_benefit": (-1000, self.least_benefit),
+            "hysteresis": (1, 10),
+            "least_frozen_share": (0, 0.5),
+        }
         for name, value in vars(self).items():
-            ranges = {"hysteresis": (1, 10), "least_frozen_share": (0, 0.5)}
-            low, high = ranges.get(name, (-inf if name.endswith("score") else 0, inf))
+            low, high = ranges.get(name, (0, inf))
             require(f"objective.thresholds.{name}", value, low, high)
 
     def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
@@ -121,10 +130,11 @@ class Thresholds:
         balanced = many and found.early_concentration < allowed
         # For objects, the early statistics may stay while the classes come in runs.
         runs = before.early and found.content > self.least_content and found.repeats and can.blend
-        # Statistics that crowd the predictions have broken the model.
-        broken = found.early_concentration > found.frozen_concentration + allowed
-        broken = broken or not can.blend and self._futile(found)
-        early = can.early and changed and (many or runs) and (found.repeats or not broken)
+        # A head that was trained on a frozen body needs the source's statistics, whatever they are.
+        least_benefit = self.staying_benefit if before.early else self.least_benefit
+        helps = can.borrowed or found.benefit > least_benefit
+        helps = helps and (can.blend or not self._futile(found)) or before.early and found.repeats
+        early = can.early and changed and (many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         leans = found.lean > self.mild_shift / ease and (clear or found.covers)
         harmless = found.covers and found.frozen_concentration < EVEN

@@ -30,6 +30,7 @@ class Evidence(NamedTuple):
         view_noise: The view's disturbance, against the spread.
         change: What the stream's early statistics change, against the size of the frozen logits.
         restored: The spread under those statistics, against the same. The view's, if it is wider.
+        benefit: How far those statistics raise the peak and lower the lean.
         agreement: The share of the predictions that those statistics leave alone.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
@@ -54,6 +55,7 @@ class Evidence(NamedTuple):
     view_noise: float
     change: float
     restored: float
+    benefit: float
     agreement: float
     frozen_concentration: float
     early_concentration: float
@@ -83,12 +85,13 @@ def weigh(window: Window) -> Evidence | None:
     revived = max(1, _spread(moved) / _spread(seen))
     # Medians, since a few images of other classes would pass for a wide spread.
     restored = np.median(_lengths(_about_mean(after))) / np.median(_lengths(before))
+    sharpening = _skewness(_about_mean(after)) - _skewness(_about_mean(before))
     return Evidence(
         classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
         covers=len(early) >= len(lean),
-        lean=math.sqrt(lean_squared) / _spread(frozen),
-        early_lean=_size(early.mean(0, keepdims=True)) / _spread(early),
+        lean=_lean(frozen),
+        early_lean=_lean(early),
         survival=1 - float((lost * lean).sum()) / lean_squared,
         blurring=math.log(upright / turned),
         peak=_skewness(varied)
@@ -99,6 +102,7 @@ def weigh(window: Window) -> Evidence | None:
         view_noise=_spread(views) / spread,
         change=_size(after - before) / _size(before),
         restored=revived * float(restored),
+        benefit=sharpening + _lean(before) - _lean(after),
         agreement=float((before.argmax(1) == after.argmax(1)).mean()),
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
@@ -112,6 +116,10 @@ def concentration(logits: np.ndarray) -> float:
     count, classes = logits.shape
     times = np.bincount(logits.argmax(1))
     return float((times * (times - 1)).sum() / (count * (count - 1)) - 1 / classes)
+
+
+def _lean(logits: np.ndarray) -> float:
+    return _size(logits.mean(0, keepdims=True)) / _spread(logits)
 
 
 def _skewness(logits: np.ndarray) -> float:

@@ -24,7 +24,16 @@ from lttta.core.transfers import upload
 from lttta.errors import InputError, option, require
 
 PIECE = 32
-LOGGED = ("score", "lean", "survival", "content", "change", "restored", "early_concentration")
+LOGGED: tuple[str, ...] = (
+    "score",
+    "benefit",
+    "lean",
+    "content",
+    "change",
+    "early_concentration",
+    "survival",
+)
+LOGGED += ("blurring", "centred_concentration", "peak", "restored", "distance", "frozen_peak")
 
 
 class EvidenceGate(WindowedObjective):

@@ -18,6 +18,8 @@ EAGER = {"objective.probe_every": 2} | {
         "most_concentration": 9,
         "least_score": -999,
         "staying_score": -999,
+        "least_benefit": -999,
+        "staying_benefit": -999,
         "least_content": 0,
         "most_lean": 1e9,
         "most_view_noise": 99,

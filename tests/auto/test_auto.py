@@ -101,6 +101,19 @@ def test_a_binary_model_keeps_a_common_class_even_under_a_shift(method, domain, 
         )
 
 
+@BOTH
+def test_a_head_that_was_trained_on_a_frozen_body_keeps_the_bodys_statistics(method, model):
+    """The body has never seen fog, so its statistics do not fit the head's own domain."""
+    (images, labels), probe = stream_of("fog", count=None), copy.deepcopy(model)
+    features = probe[:-1](images[400:])
+    mean, targets = features.mean(0), 10 * nn.functional.one_hot(labels[400:]).float() - 1
+    centred = features - mean
+    weight = torch.linalg.solve(centred.T @ centred + 0.01 * torch.eye(64), centred.T @ targets).T
+    probe.fc.load_state_dict({"weight": weight, "bias": -weight @ mean})
+    stream = images[:400], labels[:400]
+    assert error(lttta.adapt(probe, method, check=False), *stream) <= error(probe, *stream) + 2 < 20
+
+
 def test_frozen_batchnorm_adapts_like_batchnorm(model):
     other = copy.deepcopy(model)
     for name, norm in list(other.named_modules()):
@@ -129,6 +142,20 @@ def test_the_passes_an_image(method, domain, most, model):
     sizes = count_images(adapted)
     assert sum(len(adapted(batch)) for batch in rest) * most >= sum(sizes) > 0
     assert not adapted._lazy.learner.network.passes["backwards"]
+
+
+@BOTH
+@pytest.mark.parametrize("batch_size", [1, 2, 32])
+def test_passes_that_share_a_call_give_what_they_would_alone(method, batch_size, model):
+    shared, alone = (lttta.adapt(copy.deepcopy(model).double(), method) for _ in range(2))
+    first, *rest = stream_of("blur", count=160)[0].split(batch_size)
+    shared(first), alone(first)
+    alone._lazy.learner.network.independent = False
+    fewer, more = count_images(shared), count_images(alone)
+    for batch in rest:
+        torch.testing.assert_close(shared(batch), alone(batch), atol=1e-3, rtol=0)
+    assert len(fewer) < len(more) and max(fewer) <= max(3, 1.5 * batch_size)
+    assert shared.status().startswith("adapting")
 
 
 def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):
@@ -199,6 +226,8 @@ def test_the_summary_and_tensorboard_say_what_it_does(tmp_path, capsys):
         "statistics.early=2",
         "objective.cluster_weight=-1",
         "objective.thresholds.hysteresis=0.5",
+        "objective.thresholds.staying_score=5",
+        "objective.score.peak=1e9",
     ],
 )
 def test_bad_settings_are_refused(setting, stream, tmp_path, capsys):

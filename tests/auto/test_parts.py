@@ -192,14 +192,20 @@ def test_to_leave_the_frozen_model_takes_a_higher_score_than_to_stay_away():
     can, before = Options(False, False, True), Decision("", centred=True)
     assert not THRESHOLDS.decide(found, UNDECIDED, can).adapting
     assert THRESHOLDS.decide(found, before, can).adapting
-    assert not THRESHOLDS.decide(found._replace(score=-3), before, can).adapting
+    assert not THRESHOLDS.decide(found._replace(score=-4), before, can).adapting
 
 
-def test_a_few_probes_that_crowd_by_chance_do_not_stop_the_statistics():
-    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
-    found = found._replace(score=5, change=1, frozen_concentration=0.02, early_concentration=0.1)
-    assert THRESHOLDS.decide(found, Decision("", early=True, balanced=True), ALL).early
-    assert not THRESHOLDS.decide(found, UNDECIDED, ALL).early
+@SEEDS
+@pytest.mark.parametrize("harm", ["noise", "lean"])
+def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm):
+    window = window_of(seed, range(10), shift=0, content_kept=0.4)
+    (frozen,), random = window.of("frozen"), np.random.default_rng(seed)
+    early = frozen + random.normal(size=frozen.shape if harm == "noise" else 10) * 1.5
+    window.record("early", window.slots, early)
+    found = weigh(window)._replace(score=5)
+    assert THRESHOLDS.decide(found._replace(benefit=1), UNDECIDED, ALL).early
+    for before in (UNDECIDED, Decision("", early=True, balanced=True)):
+        assert not THRESHOLDS.decide(found, before, ALL).adapting
 
 
 @pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
