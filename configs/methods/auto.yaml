@@ -39,7 +39,7 @@ model:
         least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
         most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.
         most_view_noise: 0.8  # Beyond it, a mirror changes the class, and is not averaged in.
-        hysteresis: 1.15  # While adapting, thresholds ease by this factor, against flicker.
+        hysteresis: 1.15  # While adapting, the two sizes of shift ease by this factor.
         least_frozen_share: 0.3  # The frozen model's least share, once its lean is taken out.
 multilabel:
   objective:

@@ -71,6 +71,7 @@ class Decision(NamedTuple):
 UNDECIDED = Decision("too few unrelated images to tell")
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")
+NO_BENEFIT = Decision("no shift found that the stream's statistics would undo")
 SMALL_MODEL = Decision(
     "the model has too few classes to tell a shift from one common class", suspect=True
 )
@@ -99,9 +100,9 @@ class Thresholds:
     def __post_init__(self) -> None:
         ranges = {
             "least_score": (-1000, 1000),
-            "staying_score": (-1000, min(0, self.least_score)),
+            "staying_score": (-1000, 0),
             "least_benefit": (-1000, 1000),
-            "staying_benefit": (-1000, self.least_benefit),
+            "staying_benefit": (-1000, 0),
             "hysteresis": (1, 10),
             "least_frozen_share": (0, 0.5),
         }
@@ -131,7 +132,7 @@ class Thresholds:
         # For objects, the early statistics may stay while the classes come in runs.
         runs = before.early and found.content > self.least_content and found.repeats and can.blend
         # A head that was trained on a frozen body needs the source's statistics, whatever they are.
-        least_benefit = self.staying_benefit if before.early else self.least_benefit
+        least_benefit = min(self.least_benefit, self.staying_benefit if before.early else inf)
         helps = can.borrowed or found.benefit > least_benefit
         helps = helps and (can.blend or not self._futile(found)) or before.early and found.repeats
         early = can.early and changed and (many or runs) and helps
@@ -142,6 +143,8 @@ class Thresholds:
         # If the stream's statistics are as good as the model's own, the lean is its own too.
         unshifted = can.early and not can.borrowed and found.change < self.mild_shift / ease
         if unshifted or not (early or centred):
+            if can.early and changed and many and not helps:
+                return NO_BENEFIT
             if many or not self._crowded(found):
                 return NO_SHIFT
             return FEW_CLASSES._replace(suspect=self._suspect(found))
@@ -179,7 +182,7 @@ class Thresholds:
             return False
         # The first few probes after a change give a rough score.
         staying = self.staying_score * max(1, 2 * self.fewest_images / found.images)
-        return found.score > (staying if before.adapting else self.least_score)
+        return found.score > min(self.least_score, staying if before.adapting else inf)
 
     def _futile(self, found: Evidence) -> bool:
         """The statistics rewrite the logits of many classes, and leave them leaning as before."""

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 import lttta
 from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
+from lttta.auto.decision import NO_BENEFIT, UNDECIDED, Decision, Options, Thresholds
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.recolouring import Recolouring
 from lttta.auto.score import Score
@@ -205,7 +205,7 @@ def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm)
     found = weigh(window)._replace(score=5)
     assert THRESHOLDS.decide(found._replace(benefit=1), UNDECIDED, ALL).early
     for before in (UNDECIDED, Decision("", early=True, balanced=True)):
-        assert not THRESHOLDS.decide(found, before, ALL).adapting
+        assert THRESHOLDS.decide(found, before, ALL) == NO_BENEFIT
 
 
 @pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
