@@ -133,7 +133,9 @@ class Thresholds:
         runs = before.early and found.content > self.least_content and found.repeats and can.blend
         # A head that was trained on a frozen body needs the source's statistics, whatever they are.
         least_benefit = min(self.least_benefit, self.staying_benefit if before.early else inf)
-        helps = can.borrowed or found.benefit > least_benefit
+        # Under blur, many classes show a benefit only once the late norms follow too.
+        untestable = not found.covers and found.lean > self.clear_shift / ease
+        helps = can.borrowed or untestable or found.benefit > least_benefit
         helps = helps and (can.blend or not self._futile(found)) or before.early and found.repeats
         early = can.early and changed and (many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)

@@ -208,6 +208,13 @@ def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm)
         assert THRESHOLDS.decide(found, before, ALL) == NO_BENEFIT
 
 
+@pytest.mark.parametrize(("lean", "used"), [(0.3, False), (0.7, True)])
+def test_with_many_classes_a_clear_lean_stands_for_the_benefit(lean, used):
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
+    found = found._replace(covers=False, score=5, change=1.2, benefit=-0.3, lean=lean)
+    assert THRESHOLDS.decide(found, UNDECIDED, ALL).early == used
+
+
 @pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
 @pytest.mark.parametrize("images", [5, 50])
 def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
