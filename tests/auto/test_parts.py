@@ -215,16 +215,6 @@ def test_with_many_classes_a_clear_lean_stands_for_the_benefit(lean, used):
     assert THRESHOLDS.decide(found, UNDECIDED, ALL).early == used
 
 
-@pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
-@pytest.mark.parametrize("images", [5, 50])
-def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
-    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
-    found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5)
-    found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
-    assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
-    assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
-
-
 def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
     window = window_of(0, range(10), shift=4, content_kept=0.4)
     plain, (early,) = weigh(window).restored, window.of("early")
@@ -277,3 +267,18 @@ def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
         logits = 4 * F.one_hot(classes, 7) + torch.randn(64, 7, generator=random)
         found = runs(logits, np.zeros((64, BANDS), np.float32))
         assert (found.argmax(1) != logits.argmax(1)).sum() <= 6
+
+
+@SEEDS
+@pytest.mark.parametrize("shift", [0, 8])
+def test_half_the_classes_are_centred_only_if_that_spreads_them(seed, shift):
+    found = weigh(window_of(seed, range(1, 6), shift, content_kept=0.4))._replace(score=3)
+    assert found.lean > THRESHOLDS.mild_shift
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).centred == bool(shift)
+
+
+@pytest.mark.parametrize("blend", [False, True])
+def test_with_no_blend_a_references_statistics_must_show_a_benefit_too(blend):
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
+    found = found._replace(score=5, change=1, benefit=-0.4, reference_distance=2)
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, False, blend, True)).early == blend
