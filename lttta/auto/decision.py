@@ -136,7 +136,7 @@ class Thresholds:
         # Under blur, many classes show a benefit only once the late norms follow too.
         untestable = not found.covers and found.lean > self.clear_shift / ease
         helps = can.blend and (can.borrowed or untestable) or found.benefit > least_benefit
-        helps = helps or before.early and found.repeats
+        helps = helps and (can.blend or not self._futile(found)) or before.early and found.repeats
         early = can.early and changed and (many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         leans = found.lean > self.mild_shift / ease and (clear or found.covers)
@@ -168,10 +168,10 @@ class Thresholds:
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         """One shift often follows another, so the early norms go on.
 
-        With no blend to soften them, they stop as soon as they seem to do little.
+        With no blend to soften them, they stop as soon as they seem to do little, or harm.
         """
         known = found is not None and found.images >= self.fewest_images / 3 and not can.blend
-        useless = found and known and found.change < self.clear_shift
+        useless = found and known and (found.change < self.clear_shift or self._futile(found))
         if useless or not before.early:
             return UNDECIDED._replace(suspect=found is not None and self._suspect(found))
         return before._replace(late=False, centred=False, reason="awaiting new evidence")
@@ -188,6 +188,11 @@ class Thresholds:
         # The first few probes after a change give a rough score.
         staying = self.staying_score * max(1, 2 * self.fewest_images / found.images)
         return found.score > min(self.least_score, staying if before.adapting else inf)
+
+    def _futile(self, found: Evidence) -> bool:
+        """The statistics rewrite the logits of many classes, and leave them leaning as before."""
+        rewritten = found.change > found.restored and not found.covers
+        return rewritten and found.early_lean * self.hysteresis > found.lean
 
     def _suspect(self, found: Evidence) -> bool:
         return self._crowded(found) and found.survival > SUSPECT_SURVIVAL

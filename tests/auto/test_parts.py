@@ -215,6 +215,17 @@ def test_with_many_classes_a_clear_lean_stands_for_the_benefit(lean, used):
     assert THRESHOLDS.decide(found, UNDECIDED, ALL).early == used
 
 
+@pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
+@pytest.mark.parametrize("images", [5, 50])
+def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
+    found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5)
+    found = found._replace(benefit=1)
+    found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
+    assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
+    assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
+
+
 def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
     window = window_of(0, range(10), shift=4, content_kept=0.4)
     plain, (early,) = weigh(window).restored, window.of("early")
