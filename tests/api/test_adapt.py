@@ -52,7 +52,7 @@ def test_the_gate_lets_source_batches_through_and_fires_under_a_shift():
         adapted(images)
         return adapted._lazy.learner.signals["gate_fired"]
 
-    assert not fires(images[200:400]) and fires(images[200:400] // 2 + 40)
+    assert not fires(images[200:400]) and fires(data.stream_set("blur", 5)[0][:200])
 
 
 @pytest.mark.parametrize(

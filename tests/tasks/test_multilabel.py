@@ -123,6 +123,6 @@ def test_clean_images_lose_nothing_and_a_rare_tag_stays_quiet(method, order):
 
 @pytest.mark.parametrize("method", ["auto", "auto_fast"])
 def test_a_shift_is_undone(method):
-    images, labels = stream_of("contrast")
+    images, labels = stream_of("brightness")
     frozen = mean_precision(tagger()(images), tags_of(labels))
     assert mean_precision(adapted_logits(method, images), tags_of(labels)) > frozen + 5
