@@ -25,23 +25,26 @@ METHODS = ("source", "auto", "auto_fast")
 def time_batches(
     options: argparse.Namespace, folder: str, batch: int, methods: tuple[str, ...]
 ) -> tuple[pd.DataFrame, float]:
-    """The processor's seconds for each batch, and the peak memory."""
+    """The seconds for each batch, and the peak memory."""
     torch.set_num_threads(1)
     keep_freed_memory()
     source, data = load_source(options.source, options.weights), StreamData(root=folder)
     data.open(source, 0, labelled=False)
     images, _ = sampling.read(sampling.draw(data.visits, options.images), data.image_size)
     given = {"mean": source.mean, "std": source.std, "check": False}
-    models = {name: lttta.adapt(source.model, name, **given) for name in methods}
+    device = torch.device(options.device)
+    models = {name: lttta.adapt(source.model.to(device), name, **given) for name in methods}
+    # The logits return to the host, so a GPU's work is over when a call is.
+    clock = time.process_time if device.type == "cpu" else time.perf_counter
     seconds: dict[str, list[float]] = {name: [] for name in methods}
     for model in models.values():
         model(images[:2])  # It is built from its first batch.
     for images_of_batch in images[2:].split(batch):
         for name, model in models.items():
-            start = time.process_time()
+            start = clock()
             model(images_of_batch)
-            seconds[name].append(time.process_time() - start)
-    return pd.DataFrame(seconds), peak_memory_mb(torch.device("cpu"))
+            seconds[name].append(clock() - start)
+    return pd.DataFrame(seconds), peak_memory_mb(device)
 
 
 def main() -> None:
@@ -49,6 +52,7 @@ def main() -> None:
     for flag in ("source", "clean", "shifted"):
         parser.add_argument(f"--{flag}", required=True)
     parser.add_argument("--weights")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--images", type=int, default=500)
     options, rows = parser.parse_args(), {}
     for stream in ("clean", "shifted"):

@@ -62,7 +62,7 @@ def peak_memory(name: str) -> float:
 
 def time_convolutions(name: str) -> float:
     """The seconds that one of our steps spends in convolutions, forward and backward."""
-    if name.startswith("peer/"):
+    if name.startswith("peer/") or name.endswith(":compile"):
         return 0
     with profile() as found:
         time_steps(name, 0)

@@ -8,6 +8,7 @@ slows them all alike. A case is [peer/]METHOD[:PRECISION[:compile]].
 
 import argparse
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -27,6 +28,7 @@ def peer_of(name: str) -> str:
 
 
 def measure(model: str, names: list[str], options: argparse.Namespace) -> None:
+    os.environ["PYTHONWARNINGS"] = "ignore"
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["lttta.api", "torchvision", "torch._dynamo"])
     with ExitStack() as stack:
@@ -35,7 +37,13 @@ def measure(model: str, names: list[str], options: argparse.Namespace) -> None:
         def each(function, *arguments):
             return {n: w.submit(function, n, *arguments).result() for n, w in workers.items()}
 
-        first = each(case.start, model, options.batch_size, options.peer)
+        def together(function, *arguments):
+            begun = {n: w.submit(function, n, *arguments) for n, w in workers.items()}
+            return {name: future.result() for name, future in begun.items()}
+
+        # A GPU's host has cores enough to start and to compile all cases at once.
+        start = together if torch.cuda.is_available() else each
+        first = start(case.start, model, options.batch_size, options.peer)
         rounds = [each(case.time_steps, options.seconds) for _ in range(options.rounds)]
         peaks, convolutions = each(case.peak_memory), each(case.time_convolutions)
     seconds = {name: median(times[name] for times in rounds) for name in names}

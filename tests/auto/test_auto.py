@@ -263,13 +263,13 @@ def test_every_number_in_the_preset_says_what_it_does():
     assert numbers and all("  # " in line for line in numbers)
 
 
-def trajectory(method):
+def trajectory(method, device="cpu"):
     """Through no shift, a shift, runs of a class under it, and back."""
     (clean, _), (blurred, labels) = stream_of("clean", count=96), stream_of("blur", count=416)
     in_runs = blurred[288:][labels[288:].argsort(stable=True)]
     model = digits().double()
     model.load_state_dict(torch.load(WEIGHTS, weights_only=True))
-    adapted = lttta.adapt(model, method)
+    adapted = lttta.adapt(model.to(device), method, precision="64-true")
     images = torch.cat([clean[:32], blurred[:288], in_runs, clean[32:]])
     return torch.cat([adapted(batch) for batch in images.split(16)]).float().numpy()
 
