@@ -5,13 +5,14 @@ statistics, the late layers see what they saw in training again. Other content l
 """
 
 import math
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lttta.auto.padding import guided_pass
 from lttta.auto.spectra import distances
 from lttta.auto.statistics import Group, GuidedNorm, StatisticsBank, early_and_late, image_moments
 from lttta.auto.window import Window
@@ -126,8 +127,8 @@ class MismatchGate(WindowedObjective):
     def _pass(self, learner: LearnerView, images: Tensor, slots: np.ndarray, early: bool) -> Tensor:
         powers = self.window.spectra
         likeness = self.bank.likeness(distances(powers[slots], powers))
-        with self.bank.guiding(Group(slots, [likeness])) if early else nullcontext():
-            return learner.network(images)
+        groups = [Group(slots, [likeness])] * early
+        return guided_pass(learner, self.bank, learner.network, images, groups)
 
     def _probe(
         self, learner: LearnerView, images: Tensor, slots: np.ndarray, early: bool
@@ -135,8 +136,9 @@ class MismatchGate(WindowedObjective):
         moments: dict[nn.Module, Tensor] = {}
 
         def record(norm: GuidedNorm, inputs: tuple[Tensor]) -> None:
-            own = image_moments(inputs[0].to(self.sums.dtype)).sum(0)
-            moments[norm] = norm.processes.sum(own) if norm.processes.sharded else own
+            own, count = image_moments(inputs[0].to(self.sums.dtype)), norm.processes.sharded
+            own = norm.processes.gather(own, count) if count else own
+            moments[norm] = own[: len(images)].sum(0)
 
         with ExitStack() as hooks:
             for norm in self.watched:

@@ -1,13 +1,13 @@
 """The forward passes over one batch, each made only for the images that need it, and only once."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lttta.auto.padding import guided_pass
 from lttta.auto.statistics import Group, StatisticsBank
 from lttta.auto.views import mirrored, upside_down
 from lttta.auto.window import Window
@@ -100,19 +100,17 @@ class Passes:
 
     def _run(self, network: str, forms: dict[str, np.ndarray]) -> None:
         images = [FORMS[form][0](rows_of(self.images, rows)) for form, rows in forms.items()]
-        guided: AbstractContextManager = nullcontext()
+        groups = []
         if network != "frozen":
             kernels = (NARROWING, 1 / NARROWING)[: 1 + (network == "late")]
             likeness = [self._likeness(narrowing) for narrowing in kernels]
-            guided = self.bank.guiding(
-                *(
-                    Group(self.slots[rows], [each[rows] for each in likeness], *FORMS[form][1:])
-                    for form, rows in forms.items()
-                )
-            )
-        with guided:
-            model = self.learner.frozen if network == "frozen" else self.learner.network
-            outputs = model.with_features(torch.cat(images) if len(images) > 1 else images[0])
+            groups = [
+                Group(self.slots[rows], [each[rows] for each in likeness], *FORMS[form][1:])
+                for form, rows in forms.items()
+            ]
+        model = self.learner.frozen if network == "frozen" else self.learner.network
+        joined = torch.cat(images) if len(images) > 1 else images[0]
+        outputs = guided_pass(self.learner, self.bank, model.with_features, joined, groups)
         pieces = outputs.split_with_sizes([len(each) for each in images])
         for (form, rows), new in zip(forms.items(), pieces, strict=True):
             self._keep(network, form, rows, new)

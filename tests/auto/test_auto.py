@@ -12,6 +12,7 @@ from torch import nn
 from torchvision.ops import FrozenBatchNorm2d
 
 import lttta
+from lttta.auto import padding
 from lttta.cli import main
 from lttta.errors import InputError
 from lttta.methods import presets
@@ -156,6 +157,22 @@ def test_passes_that_share_a_call_give_what_they_would_alone(method, batch_size,
         torch.testing.assert_close(shared(batch), alone(batch), atol=1e-3, rtol=0)
     assert len(fewer) < len(more) and max(fewer) <= max(3, 1.5 * batch_size)
     assert shared.status().startswith("adapting")
+
+
+@BOTH
+@pytest.mark.parametrize("task", ["classification", "multilabel"])
+def test_passes_that_are_padded_as_on_a_gpu_take_few_sizes_and_change_nothing(
+    method, task, model, monkeypatch
+):
+    images, found = torch.cat([stream_of(d, count=170)[0] for d in ("blur", "fog")]), []
+    for devices in ((), ("cpu",)):
+        monkeypatch.setattr(padding, "PADDED_ON", devices)
+        adapted = lttta.adapt(model, method, task=task, precision="64-true", check=False)
+        first = adapted(images[:28])
+        sizes = count_images(adapted)
+        found.append(torch.cat([first, *map(adapted, images[28:].split(28))]))
+    assert set(sizes) <= {7, 14, 21, 28, 35, 42} and "adapted 0 of" not in adapted.status()
+    torch.testing.assert_close(*found)
 
 
 def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):
