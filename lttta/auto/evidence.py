@@ -31,6 +31,7 @@ class Evidence(NamedTuple):
         change: What the stream's early statistics change, against the size of the frozen logits.
         restored: The spread under those statistics, against the same. The view's, if it is wider.
         benefit: How far those statistics raise the peak and lower the lean.
+        late_benefit: The same for statistics in all norms. NaN until a quarter window had them.
         agreement: The share of the predictions that those statistics leave alone.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
@@ -40,6 +41,7 @@ class Evidence(NamedTuple):
         reference_distance: From the reference's spectra, in its deviations. NaN with none.
         distance: How far the images lie from the source's statistics, against their own spread.
         score: What a `Score` makes of the rest.
+        lasting_score: Its mean over a longer time, which is worth `windows` windows.
     """
 
     classes: int
@@ -56,6 +58,7 @@ class Evidence(NamedTuple):
     change: float
     restored: float
     benefit: float
+    late_benefit: float
     agreement: float
     frozen_concentration: float
     early_concentration: float
@@ -65,11 +68,13 @@ class Evidence(NamedTuple):
     reference_distance: float = math.nan
     distance: float = 0
     score: float = 0
+    lasting_score: float = math.inf
+    windows: float = 1
 
 
 def weigh(window: Window) -> Evidence | None:
     """None until every kind of probe has been made twice."""
-    (frozen,), (early,), (views,), (controls,) = map(window.of, KINDS)
+    (frozen,), (early,), (views,), (controls,) = map(window.of, KINDS[:4])
     before, after = window.of("frozen", "early")
     probes = min(len(before), len(views), len(controls))
     if probes < 2:
@@ -85,7 +90,7 @@ def weigh(window: Window) -> Evidence | None:
     revived = max(1, _spread(moved) / _spread(seen))
     # Medians, since a few images of other classes would pass for a wide spread.
     restored = np.median(_lengths(_about_mean(after))) / np.median(_lengths(before))
-    sharpening = _skewness(_about_mean(after)) - _skewness(_about_mean(before))
+    plain, late = window.of("frozen", "late")
     return Evidence(
         classes=len(lean),
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
@@ -102,7 +107,8 @@ def weigh(window: Window) -> Evidence | None:
         view_noise=_spread(views) / spread,
         change=_size(after - before) / _size(before),
         restored=revived * float(restored),
-        benefit=sharpening + _lean(before) - _lean(after),
+        benefit=_benefit(before, after),
+        late_benefit=_benefit(plain, late) if 4 * len(late) >= window.size else math.nan,
         agreement=float((before.argmax(1) == after.argmax(1)).mean()),
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
@@ -116,6 +122,11 @@ def concentration(logits: np.ndarray) -> float:
     count, classes = logits.shape
     times = np.bincount(logits.argmax(1))
     return float((times * (times - 1)).sum() / (count * (count - 1)) - 1 / classes)
+
+
+def _benefit(before: np.ndarray, after: np.ndarray) -> float:
+    sharpening = _skewness(_about_mean(after)) - _skewness(_about_mean(before))
+    return sharpening + _lean(before) - _lean(after)
 
 
 def _lean(logits: np.ndarray) -> float:

@@ -9,13 +9,15 @@ from torch import Tensor, nn
 
 from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import UNDECIDED, Decision, Options, Thresholds
-from lttta.auto.evidence import TINY, Evidence, weigh
+from lttta.auto.decision import UNDECIDED, Decision, Options
+from lttta.auto.evidence import TINY, weigh
+from lttta.auto.lasting import Lasting
 from lttta.auto.passes import Passes, Request
 from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
 from lttta.auto.statistics import StatisticsBank
+from lttta.auto.thresholds import Thresholds
 from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
 from lttta.auto.windowed import WindowedObjective
@@ -26,6 +28,7 @@ from lttta.errors import InputError, option, require
 PIECE = 32
 LOGGED: tuple[str, ...] = (
     "score",
+    "lasting_score",
     "benefit",
     "lean",
     "content",
@@ -83,9 +86,11 @@ class EvidenceGate(WindowedObjective):
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
         self.can = Options(learned or bool(early), bool(late), not self.steady, borrowed)
-        self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
+        self.schedule = Schedule(
+            self.probe_every, self.size, self.steady, self.can.early, learner.batch_size
+        )
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
-        self.content = np.zeros(2)  # Fading sums of images, and of the logarithm of the content.
+        self.lasting = Lasting(self.size, self.thresholds.fewest_images)
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
 
@@ -125,7 +130,7 @@ class EvidenceGate(WindowedObjective):
         numbers = np.arange(window.end - len(passes.images), window.end)
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
-        network = self._network if self.steady else "early"
+        network = self._network if self.schedule.in_turn else "early"
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
             Request("frozen", rows=pairs),
@@ -140,15 +145,13 @@ class EvidenceGate(WindowedObjective):
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
         found, before = weigh(self.window), self.decision
         if found is not None:
-            content = self._lasting_content(found, count)
             found = found._replace(
-                content=content,
                 repeats=self.runs.found,
                 reference_distance=self._distance() if self.reference else math.nan,
                 distance=distance,
             )
             own_statistics = bool(self.bank.early) and not self.can.borrowed
-            found = found._replace(score=self.score(found, own_statistics))
+            found = self.lasting(found._replace(score=self.score(found, own_statistics)), count)
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:
@@ -159,14 +162,6 @@ class EvidenceGate(WindowedObjective):
             share = decision.frozen_share * (not self.steady) if decision.early else 1
             all_rare = decision.balanced and not found.covers
             self.centring.measure(self.window, share, found.lean, all_rare)
-
-    def _lasting_content(self, found: Evidence, count: int) -> float:
-        """Whether the classes are objects outlasts a change, and one window measures it poorly."""
-        if found.images < self.thresholds.fewest_images:
-            return found.content
-        kept = self.content * (1 - 1 / self.size) ** count
-        self.content = kept + count * np.array([1, math.log(found.content)])
-        return math.exp(self.content[1] / self.content[0])
 
     def _predict(self, passes: Passes) -> Tensor:
         """On the host."""
@@ -191,6 +186,7 @@ class EvidenceGate(WindowedObjective):
     def _forget(self, count: int) -> None:
         super()._forget(count)
         self.centring.clusters.keep_latest(len(self.window.slots))
+        self.lasting.keep_latest(len(self.window.slots))
 
     @property
     def _network(self) -> str:
@@ -240,13 +236,8 @@ class EvidenceGate(WindowedObjective):
         return (logits * (logits.abs() < MASKED)).mean(0)
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {
-            "decision": self.decision._asdict(),
-            "content": self.content.tolist(),
-            "since": self.since,
-            "adapted": self.adapted,
-        }
+        return {"decision": self.decision._asdict(), "since": self.since, "adapted": self.adapted}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.decision, self.content = Decision(**state["decision"]), np.array(state["content"])
+        self.decision = Decision(**state["decision"])
         self.since, self.adapted = state["since"], state["adapted"]

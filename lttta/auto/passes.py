@@ -116,7 +116,7 @@ class Passes:
             self._keep(network, form, rows, new)
 
     def _keep(self, network: str, form: str, rows: np.ndarray, new: Tensor) -> None:
-        if form == "image" and network != "late":
+        if form == "image":
             for kind in (network,) if self.adapts else ("frozen", "early"):
                 self.unread.append((kind, self.slots[rows], new[:, : self.learner.classes]))
         outputs, done = self.made.get((network, form), (None, ~self.all))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from lttta.auto.decision import Decision
+from lttta.auto.decision import WEIGHING, Decision
 
 
 class Probes(NamedTuple):
@@ -17,11 +17,19 @@ class Probes(NamedTuple):
 
 
 class Schedule(nn.Module):
-    """One image in `every`, and a burst after each change. If `steady`, a burst is spread out."""
+    """One image in `every`, and a burst after each change or while the score is in doubt.
 
-    def __init__(self, every: int, window: int, steady: bool, has_statistics: bool) -> None:
+    If `steady`, a burst is spread out.
+
+    Attributes:
+        in_turn: Whether each kind of probe has images of its own, so that no frame takes two.
+    """
+
+    def __init__(
+        self, every: int, window: int, steady: bool, has_statistics: bool, batch_size: int
+    ) -> None:
         super().__init__()
-        self.steady = steady
+        self.steady, self.in_turn = steady, steady and batch_size <= len(Probes._fields)
         # With no statistics to try, pairs cost nothing, and the other probes can come more often.
         self.every = every if has_statistics else max(2, every * 2 // 3)
         # As many images as a whole window would bring.
@@ -34,15 +42,21 @@ class Schedule(nn.Module):
         burst = numbers < changed_at + self.burst * (1 + self.steady)
         if self.steady or not decision.adapting:
             # A steady burst adds one pass to about every other image, and the other kind three.
-            price = 1 / 4 if self.steady else 1
-            burst &= burst.cumsum() * price <= self.credit
-            self.credit -= int(burst.sum()) * price
-        if self.steady:  # In turn, so that no frame takes two.
+            burst = self._afford(burst, 1 / 4 if self.steady else 1)
+        if decision.reason == WEIGHING.reason:
+            burst |= self._afford(~burst, 1)
+        if self.steady:
             every = np.where(burst, min(3, self.every), self.every)
-            return Probes(*(numbers % every == every * turn // 3 for turn in (1, 0, 2)))
+            turns = (1, 0, 2) if self.in_turn else (1, 1, 1)
+            return Probes(*(numbers % every == every * turn // 3 for turn in turns))
         # While adapting, the prediction makes most of the probes' passes.
         often = decision.adapting and not decision.late
         return Probes(*[burst | (numbers % (2 if often else self.every) == 0)] * 3)
+
+    def _afford(self, wanted: np.ndarray, price: float) -> np.ndarray:
+        granted = wanted & (wanted.cumsum() * price <= self.credit)
+        self.credit -= int(granted.sum()) * price
+        return granted
 
     def get_extra_state(self) -> float:
         return self.credit

@@ -9,8 +9,8 @@ from torch import nn
 from lttta.auto.spectra import BANDS, distances
 
 # Logits under the source's and the stream's early statistics, then an image's less its view's and
-# less its control's.
-KINDS = ("frozen", "early", "view", "control")
+# less its control's, then the logits under the stream's statistics in all norms.
+KINDS = ("frozen", "early", "view", "control", "late")
 # A class that the model masks out with a logit beyond this would rule every mean.
 MASKED = 1e3
 ARRAYS = ("spectra", "flatness", "logits", "known")

@@ -17,9 +17,9 @@ from lttta.core.source import same_logits
 from lttta.errors import InputError, option
 from lttta.files import atomic
 from lttta.runs.layout import STATE
-from lttta.runs.migrations.states import fresh_memory, from_format_2, from_format_3, from_format_4
+from lttta.runs.migrations.states import MIGRATIONS, fresh_memory
 
-FORMAT = 5
+FORMAT = 6
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
 
 
@@ -83,7 +83,7 @@ def current(state: Any, name: str) -> dict[str, Any]:
             f"{name} has format {state['format']}, and this version reads up to {FORMAT}. "
             "Upgrade lttta."
         )
-    for latest, migrate in ((2, from_format_2), (3, from_format_3), (4, from_format_4)):
+    for latest, migrate in MIGRATIONS.items():
         if state["format"] <= latest and "learner" in state:
             state = migrate(state)
     return dict(state)

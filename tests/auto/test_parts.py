@@ -1,5 +1,7 @@
 """The parts of `auto`, on made-up logits and spectra whose truth is known."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +10,14 @@ from torch.nn import functional as F
 import lttta
 from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import NO_BENEFIT, UNDECIDED, Decision, Options, Thresholds
+from lttta.auto.decision import NO_BENEFIT, UNDECIDED, WEIGHING, Decision, Options
 from lttta.auto.evidence import concentration, weigh
+from lttta.auto.lasting import Lasting
 from lttta.auto.recolouring import Recolouring
+from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
 from lttta.auto.spectra import BANDS, _window_and_rings, change_point, flatness, spectra
+from lttta.auto.thresholds import Thresholds
 from lttta.auto.window import Window
 from lttta.core.parallel import Processes
 from lttta.methods import presets
@@ -193,6 +198,65 @@ def test_to_leave_the_frozen_model_takes_a_higher_score_than_to_stay_away():
     assert not THRESHOLDS.decide(found, UNDECIDED, can).adapting
     assert THRESHOLDS.decide(found, before, can).adapting
     assert not THRESHOLDS.decide(found._replace(score=-4), before, can).adapting
+
+
+def test_a_score_near_the_threshold_asks_for_more_probes_until_it_is_sure():
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=1.2)
+    few, many = (
+        THRESHOLDS.decide(found._replace(images=n), UNDECIDED, Options(False, False, True))
+        for n in (32, 100)
+    )
+    assert few.reason == WEIGHING.reason and not few.adapting and many.centred
+
+
+@pytest.mark.parametrize("steady", [False, True])
+def test_doubt_gets_more_probes_but_only_within_a_budget(steady):
+    def passes(decision):
+        schedule = Schedule(8, 256, steady, has_statistics=True, batch_size=32)
+        return [
+            np.sum(schedule(batch, 0, decision)) / 32 for batch in np.arange(3200).reshape(-1, 32)
+        ]
+
+    calm, doubtful = passes(UNDECIDED), passes(WEIGHING)
+    assert sum(doubtful[:4]) > sum(calm[:4]) and np.mean(doubtful) < 0.65
+
+
+@SEEDS
+def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
+    """Each batch replaces an eighth of the window's probes."""
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(images=32)
+    draws = np.random.default_rng(seed).normal(-2, THRESHOLDS.score_error / 2, 3000)
+    scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256, 12)
+    pooled = [lasting(found._replace(score=score), 32) for score in scores][24:]
+    decide = partial(THRESHOLDS.decide, before=UNDECIDED, can=Options(False, False, True))
+    assert scores[24:].max() > 1 and not any(decide(each).adapting for each in pooled)
+
+
+def test_a_high_score_from_before_a_change_counts_for_nothing():
+    found, lasting = weigh(window_of(0, range(10), 8, 0.4)), Lasting(256, 12)
+    for _ in range(30):
+        long = lasting(found._replace(score=9), 32)
+    lasting.keep_latest(0)
+    fresh = lasting(found._replace(score=1), 32)
+    assert long.windows > 2 and (fresh.lasting_score, fresh.windows) == (1, 1)
+
+
+@pytest.mark.parametrize(("score", "goes_on"), [(0, True), (-9, False)])
+def test_unblended_statistics_outlast_a_change_only_if_many_classes_may_too(score, goes_on):
+    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
+    found = found._replace(images=5, change=1, score=score)
+    before, can = Decision("", early=True), Options(True, False, False)
+    assert THRESHOLDS.decide(found, before, can).early == goes_on
+
+
+@SEEDS
+@pytest.mark.parametrize(("noise", "stays"), [(0.1, True), (1.5, False)])
+def test_late_statistics_that_blur_the_classes_stop(seed, noise, stays):
+    window = window_of(seed, range(10), shift=0, content_kept=0.4)
+    (frozen,), random = window.of("frozen"), np.random.default_rng(seed)
+    window.record("late", window.slots, frozen + noise * random.normal(size=frozen.shape))
+    found = weigh(window)._replace(score=5, change=1, benefit=0.2)
+    assert THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL).late == stays
 
 
 @SEEDS

@@ -214,13 +214,18 @@ def test_a_state_of_0_5_0_keeps_its_offset_and_its_window():
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
     assert torch.equal(new["centring._extra_state"]["offset"], old["_extra_state"]["offset"])
     assert new["window._extra_state"].pop("flatness").isnan().all()
-    torch.testing.assert_close(new["window._extra_state"], old["window._extra_state"])
+    window = new["window._extra_state"]
+    assert not window["known"][-1].any()
+    window |= {name: window[name][:-1] for name in ("logits", "known")}
+    torch.testing.assert_close(window, old["window._extra_state"])
+    assert new["lasting._extra_state"]["content"] == old["_extra_state"]["content"]
     assert adapted(IMAGES).isfinite().all()
     assert "centred logits" in adapted.status() and "128 of 128" in adapted.status()
 
 
-def test_a_state_of_0_6_0_goes_on_with_its_statistics():
-    stored = torch.load(STORED.with_name("0.6.0") / "auto.pt", weights_only=True)
+@pytest.mark.parametrize("release", ["0.6.0", "0.7.0"])
+def test_a_later_state_goes_on_with_its_statistics(release):
+    stored = torch.load(STORED.with_name(release) / "auto.pt", weights_only=True)
     settings = {"overrides": EAGER | {"objective.window": 32}, "precision": "32-true"}
     adapted, fresh = (lttta.adapt(reference(), check=False, **settings) for _ in range(2))
     adapted.load_state_dict(stored)
@@ -228,6 +233,15 @@ def test_a_state_of_0_6_0_goes_on_with_its_statistics():
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
     assert torch.equal(new["bank.moments_0"][:, :16], old["bank.moments_0"][:, :16])
     assert new["bank.filled"][0, 0].all() and "52 of 52" in adapted.status()
+
+
+@pytest.mark.parametrize("changed", [{}, {"least_score": 4.0}])
+def test_a_config_of_0_7_0_takes_todays_thresholds_unless_they_were_changed(changed):
+    stored = yaml.safe_load((STORED.with_name("0.7.0") / "objective.yaml").read_text())
+    stored["init_args"]["thresholds"] |= changed
+    gate = building.build(with_current_parts({"objective": stored})).objective
+    today = building.build(presets.load("auto")["model"]).objective
+    assert gate.thresholds == replace(today.thresholds, **changed)
 
 
 def test_a_config_from_before_the_score_keeps_its_other_settings():

@@ -11,6 +11,7 @@ NO_LEARNING = {"trainable": "nothing", "freeze_top": False} | dict.fromkeys(
 )
 
 REPLACED = {"least_recovery", "recentring", "least_survival"}
+WITHOUT_ERROR = {"least_score": 1.0, "staying_score": -3.5}
 
 
 def with_current_parts(parts: Settings) -> Settings:
@@ -25,13 +26,23 @@ def with_current_parts(parts: Settings) -> Settings:
 
 
 def _with_score(gate: Any) -> Any:
-    """Before 0.7.0, three thresholds stood where the score does. The other settings are kept."""
+    """Before 0.7.0, three thresholds stood where the score does. Before 0.8.0, it had no error.
+
+    Settings that the user had changed are kept, if they still exist.
+    """
     settings = gate.get("init_args", {}) if isinstance(gate, dict) else {}
     thresholds = settings.get("thresholds")
-    if not isinstance(thresholds, dict) or not thresholds.keys() >= REPLACED:
+    if not isinstance(thresholds, dict):
         return gate
-    kept = {name: value for name, value in thresholds.items() if name not in REPLACED}
     today = presets.load("auto")["model"]["objective"]
+    lacking = today["init_args"]["thresholds"].keys() - thresholds.keys()
+    if not (thresholds.keys() >= REPLACED or lacking == {"score_error"}):
+        return gate
+    kept = {
+        name: value
+        for name, value in thresholds.items()
+        if name not in REPLACED and value != WITHOUT_ERROR.get(name)
+    }
     return presets.merge(today, gate | {"init_args": settings | {"thresholds": kept}})
 
 

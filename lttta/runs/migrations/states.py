@@ -73,6 +73,26 @@ def from_format_4(state: Mapping[str, Any]) -> dict[str, Any]:
     return {**state, "format": 5, "learner": saved}
 
 
+def from_format_5(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 6 gave `auto` the late statistics' logits, and a lasting score. None is known yet."""
+    saved = state["learner"]
+    objective = dict((saved["memory"] or {}).get("objective", {}))
+    if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
+        window, own = objective["window._extra_state"], dict(objective["_extra_state"])
+        objective["window._extra_state"] = window | {
+            name: torch.cat([window[name], torch.zeros_like(window[name][:1])])
+            for name in ("logits", "known")
+        }
+        if "content" in own:
+            lasting = {"content": own.pop("content"), "score": 0.0, "age": 0}
+            objective |= {"_extra_state": own, "lasting._extra_state": lasting}
+        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
+    return {**state, "format": 6, "learner": saved}
+
+
+MIGRATIONS = {2: from_format_2, 3: from_format_3, 4: from_format_4, 5: from_format_5}
+
+
 def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
     """The memory for an old `auto` to go on with: empty, but for the count of its images."""
     memory = copy.deepcopy(dict(first))
