@@ -38,8 +38,8 @@ def time_batches(
     clock = time.process_time if device.type == "cpu" else time.perf_counter
     seconds: dict[str, list[float]] = {name: [] for name in methods}
     for model in models.values():
-        model(images[:2])  # It is built from its first batch.
-    for images_of_batch in images[2:].split(batch):
+        model(images[:batch])  # It is built from its first batch.
+    for images_of_batch in images[batch:].split(batch):
         for name, model in models.items():
             start = clock()
             model(images_of_batch)
@@ -55,6 +55,8 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--images", type=int, default=500)
     options, rows = parser.parse_args(), {}
+    for batch in (32, 1) if options.device != "cpu" else ():  # cuDNN plans each size once.
+        time_batches(options, options.shifted, batch, METHODS)
     for stream in ("clean", "shifted"):
         for batch in (32, 1):
             seconds, _ = time_batches(options, getattr(options, stream), batch, METHODS)

@@ -86,9 +86,7 @@ class EvidenceGate(WindowedObjective):
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
         self.can = Options(learned or bool(early), bool(late), not self.steady, borrowed)
-        self.schedule = Schedule(
-            self.probe_every, self.size, self.steady, self.can.early, learner.batch_size
-        )
+        self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
         self.lasting = Lasting(self.size, self.thresholds.fewest_images)
         # The image at which adapting began or ended, and how many it has been applied to.
@@ -130,7 +128,7 @@ class EvidenceGate(WindowedObjective):
         numbers = np.arange(window.end - len(passes.images), window.end)
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
-        network = self._network if self.schedule.in_turn else "early"
+        network = self._network if self.schedule.in_turn(len(numbers)) else "early"
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
             Request("frozen", rows=pairs),

@@ -20,16 +20,11 @@ class Schedule(nn.Module):
     """One image in `every`, and a burst after each change or while the score is in doubt.
 
     If `steady`, a burst is spread out.
-
-    Attributes:
-        in_turn: Whether each kind of probe has images of its own, so that no frame takes two.
     """
 
-    def __init__(
-        self, every: int, window: int, steady: bool, has_statistics: bool, batch_size: int
-    ) -> None:
+    def __init__(self, every: int, window: int, steady: bool, has_statistics: bool) -> None:
         super().__init__()
-        self.steady, self.in_turn = steady, steady and batch_size <= len(Probes._fields)
+        self.steady = steady
         # With no statistics to try, pairs cost nothing, and the other probes can come more often.
         self.every = every if has_statistics else max(2, every * 2 // 3)
         # As many images as a whole window would bring.
@@ -47,11 +42,15 @@ class Schedule(nn.Module):
             burst |= self._afford(~burst, 1)
         if self.steady:
             every = np.where(burst, min(3, self.every), self.every)
-            turns = (1, 0, 2) if self.in_turn else (1, 1, 1)
+            turns = (1, 0, 2) if self.in_turn(len(numbers)) else (1, 1, 1)
             return Probes(*(numbers % every == every * turn // 3 for turn in turns))
         # While adapting, the prediction makes most of the probes' passes.
         often = decision.adapting and not decision.late
         return Probes(*[burst | (numbers % (2 if often else self.every) == 0)] * 3)
+
+    def in_turn(self, images: int) -> bool:
+        """Whether each kind of probe has images of its own, so that no frame takes two."""
+        return self.steady and images <= len(Probes._fields)
 
     def _afford(self, wanted: np.ndarray, price: float) -> np.ndarray:
         granted = wanted & (wanted.cumsum() * price <= self.credit)

@@ -212,7 +212,7 @@ def test_a_score_near_the_threshold_asks_for_more_probes_until_it_is_sure():
 @pytest.mark.parametrize("steady", [False, True])
 def test_doubt_gets_more_probes_but_only_within_a_budget(steady):
     def passes(decision):
-        schedule = Schedule(8, 256, steady, has_statistics=True, batch_size=32)
+        schedule = Schedule(8, 256, steady, has_statistics=True)
         return [
             np.sum(schedule(batch, 0, decision)) / 32 for batch in np.arange(3200).reshape(-1, 32)
         ]

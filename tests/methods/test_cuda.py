@@ -12,15 +12,15 @@ import torch
 import lttta
 from lttta.cli import main
 from lttta.methods import presets
-from tests.auto.streams import EAGER, noise
-from tests.auto.test_auto import TRAJECTORIES, trajectory
+from tests.auto.streams import EAGER, noise, stream_of
+from tests.auto.test_auto import TRAJECTORIES, count_images, trajectory
 from tests.auto.test_reference import FAMILIES
 from tests.conftest import read_results
 from tests.layouts import write_class_folders
 from tests.methods.test_conformance import PRESETS, adapt, batches, flags
 from tests.methods.test_processes import ENVIRONMENT
 from tests.methods.test_waits import most_waits
-from tests.models import tiny
+from tests.models import digits, tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 # A view's noise is drawn on its own device.
@@ -59,6 +59,15 @@ def test_every_preset_gives_the_cpus_logits_in_every_task(method, fitted, cifar)
 def test_auto_follows_its_recorded_trajectory(method):
     with np.load(TRAJECTORIES) as recorded:
         np.testing.assert_allclose(trajectory(method, "cuda"), recorded[method], rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["auto", "auto_fast"])
+def test_autos_passes_take_few_sizes(method):
+    adapted, images = lttta.adapt(digits(), method).cuda(), stream_of("blur", count=320)[0]
+    adapted(images[:32])
+    sizes = count_images(adapted)
+    list(map(adapted, images[32:].split(32)))
+    assert {size % 8 for size in sizes} == {0} and adapted.status().startswith("adapting")
 
 
 @pytest.mark.parametrize("family", ["convnext", "vit"])
