@@ -32,8 +32,8 @@ model:
         mild_shift: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.
         clear_shift: 0.55  # Below it, a shift gets only the early statistics, in an even blend.
         most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
-        least_score: -0.5  # It leaves the frozen model at a score two standard errors above this.
-        staying_score: -3.0  # It returns to the frozen model at one standard error below this.
+        least_score: 0.0  # It leaves the frozen model at a score two standard errors above this.
+        staying_score: -2.5  # It returns to the frozen model at one standard error below this.
         score_error: 6.5  # The score's standard error is this, over the root of the probed images.
         least_benefit: 0.1  # The stream's statistics start above this benefit.
         staying_benefit: -0.25  # They stop below this one.

@@ -17,6 +17,10 @@ class Options(NamedTuple):
     blend: bool
     borrowed: bool = False
 
+    @property
+    def own(self) -> bool:
+        return self.early and not self.borrowed
+
 
 class Decision(NamedTuple):
     """With none of `early`, `late` and `centred`, the frozen model predicts.
@@ -30,6 +34,7 @@ class Decision(NamedTuple):
         by_likeness: Whether similar images count for more in the statistics.
         frozen_share: The frozen model's share of the logits.
         suspect: Whether the predictions crowd for a reason that may be a shift's.
+        doubtful: Whether only the score's error keeps it frozen, so that more probes would help.
     """
 
     reason: str
@@ -41,6 +46,7 @@ class Decision(NamedTuple):
     by_likeness: bool = False
     frozen_share: float = 0.5
     suspect: bool = False
+    doubtful: bool = False
 
     @property
     def adapting(self) -> bool:
@@ -54,7 +60,7 @@ class Decision(NamedTuple):
 
 
 UNDECIDED = Decision("too few unrelated images to tell")
-WEIGHING = Decision("a shift is possible, and more images are being probed")
+WEIGHING = Decision("a shift is possible, and more images are being probed", doubtful=True)
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")
 NO_BENEFIT = Decision("no shift found that the stream's statistics would undo")

@@ -12,6 +12,7 @@ from lttta.auto.class_runs import ClassRuns
 from lttta.auto.decision import UNDECIDED, Decision, Options
 from lttta.auto.evidence import TINY, weigh
 from lttta.auto.lasting import Lasting
+from lttta.auto.padding import plan_sizes
 from lttta.auto.passes import Passes, Request
 from lttta.auto.reference import inserted
 from lttta.auto.schedule import Schedule
@@ -30,6 +31,7 @@ LOGGED: tuple[str, ...] = (
     "score",
     "lasting_score",
     "benefit",
+    "late_benefit",
     "lean",
     "content",
     "change",
@@ -87,6 +89,8 @@ class EvidenceGate(WindowedObjective):
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
         self.can = Options(learned or bool(early), bool(late), not self.steady, borrowed)
         self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
+        if self.steady:
+            plan_sizes(learner, self.bank)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
         self.lasting = Lasting(self.size, self.thresholds.fewest_images)
         # The image at which adapting began or ended, and how many it has been applied to.
@@ -149,8 +153,10 @@ class EvidenceGate(WindowedObjective):
                 distance=distance,
             )
             own_statistics = bool(self.bank.early) and not self.can.borrowed
-            found = self.lasting(found._replace(score=self.score(found, own_statistics)), count)
-            learner.signals.update({name: getattr(found, name) for name in LOGGED})
+            found = found._replace(score=self.score(found, own_statistics))
+            found = self.lasting(found, self.window.end)
+            measures = {name: getattr(found, name) for name in LOGGED}
+            learner.signals.update({k: v for k, v in measures.items() if not math.isnan(v)})
         decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:
             self.since = self.window.end - count
@@ -184,7 +190,7 @@ class EvidenceGate(WindowedObjective):
     def _forget(self, count: int) -> None:
         super()._forget(count)
         self.centring.clusters.keep_latest(len(self.window.slots))
-        self.lasting.keep_latest(len(self.window.slots))
+        self.lasting.changed_at = self.window.start
 
     @property
     def _network(self) -> str:

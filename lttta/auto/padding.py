@@ -23,10 +23,7 @@ def guided_pass(
 ) -> Tensor:
     """On a GPU, copies fill it up to a multiple of a quarter of a batch, and leave no trace."""
     count = len(images)
-    spare = -count % math.ceil(learner.batch_size / 4)
-    # Copies would count in a batch's own statistics, and in a recolouring's covariance.
-    harmless = learner.network.independent and bank.recolouring is None
-    if spare and harmless and images.device.type in PADDED_ON:
+    if spare := -count % _step(learner, bank):
         images = torch.cat([images, images[:1].expand(spare, -1, -1, -1)])
         first = np.zeros(spare, int)
         groups = groups + [
@@ -35,3 +32,19 @@ def guided_pass(
         ]
     with bank.guiding(*groups) if groups else nullcontext():
         return model(images)[:count]
+
+
+@torch.no_grad()
+def plan_sizes(learner: LearnerView, bank: StatisticsBank) -> None:
+    """Have every size planned before the stream, so that no frame waits for it."""
+    network, step = learner.frozen, _step(learner, bank)
+    for size in range(step, 6 * step + 1, step) if step > 1 else ():
+        shape = size, 3, *network.image_size
+        network.eagerly(torch.zeros(shape, dtype=network.dtype, device=network.device))
+
+
+def _step(learner: LearnerView, bank: StatisticsBank) -> int:
+    # Copies would count in a batch's own statistics, and in a recolouring's covariance.
+    harmless = learner.network.independent and bank.recolouring is None
+    pads = harmless and learner.network.device.type in PADDED_ON
+    return math.ceil(learner.batch_size / 4) if pads else 1

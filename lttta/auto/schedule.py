@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import nn
 
-from lttta.auto.decision import WEIGHING, Decision
+from lttta.auto.decision import Decision
 
 
 class Probes(NamedTuple):
@@ -30,16 +30,17 @@ class Schedule(nn.Module):
         # As many images as a whole window would bring.
         self.burst = window // every
         # It keeps a stream of many changes and no shift from costing much more than a calm one.
-        self.credit = 2.0 * self.burst
+        self.credit = self.most_credit = (2.0 if steady else 3.0) * self.burst
 
     def forward(self, numbers: np.ndarray, changed_at: int, decision: Decision) -> Probes:
-        self.credit = min(2 * self.burst, self.credit + len(numbers) / self.every / 2)
+        self.credit = min(self.most_credit, self.credit + len(numbers) / self.every / 2)
         burst = numbers < changed_at + self.burst * (1 + self.steady)
+        # A steady burst adds one pass to about every other image, and the other kind three.
+        price = 1 / 4 if self.steady else 1
         if self.steady or not decision.adapting:
-            # A steady burst adds one pass to about every other image, and the other kind three.
-            burst = self._afford(burst, 1 / 4 if self.steady else 1)
-        if decision.reason == WEIGHING.reason:
-            burst |= self._afford(~burst, 1)
+            burst = self._afford(burst, price, reserve=0)
+        if decision.doubtful:  # It leaves enough for the next change.
+            burst |= self._afford(~burst, 1, reserve=price * self.burst * (1 + self.steady))
         if self.steady:
             every = np.where(burst, min(3, self.every), self.every)
             turns = (1, 0, 2) if self.in_turn(len(numbers)) else (1, 1, 1)
@@ -52,8 +53,8 @@ class Schedule(nn.Module):
         """Whether each kind of probe has images of its own, so that no frame takes two."""
         return self.steady and images <= len(Probes._fields)
 
-    def _afford(self, wanted: np.ndarray, price: float) -> np.ndarray:
-        granted = wanted & (wanted.cumsum() * price <= self.credit)
+    def _afford(self, wanted: np.ndarray, price: float, reserve: float) -> np.ndarray:
+        granted = wanted & (wanted.cumsum() * price <= self.credit - reserve)
         self.credit -= int(granted.sum()) * price
         return granted
 

@@ -70,8 +70,9 @@ class Thresholds:
         return decision
 
     def _images_needed(self, found: Evidence, before: Decision, can: Options) -> float:
-        """With no blend, going on without evidence is riskier than deciding on a little less."""
-        hasty = before.adapting and not can.blend
+        """Steady probes come slowly, so after a change a good score serves a little sooner."""
+        promising = found.score > self.least_score or self._evident(found)
+        hasty = before.adapting and promising and not can.blend
         return self.fewest_images * (2 / 3 if hasty else 1 + self._risky(found, before))
 
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
@@ -82,7 +83,7 @@ class Thresholds:
         goes_on = before.early
         if found is not None and found.images >= self.fewest_images / 3 and not can.blend:
             useful = found.change >= self.clear_shift and not self._futile(found)
-            goes_on = goes_on and useful and self._may_stay(found)
+            goes_on = goes_on and useful and self._may_stay(found, can)
         if not goes_on:
             return UNDECIDED._replace(suspect=found is not None and self._suspect(found))
         return before._replace(late=False, centred=False, reason="awaiting new evidence")
@@ -92,21 +93,21 @@ class Thresholds:
         if small and (self._crowded(found) or found.change < self.clear_shift):
             return SMALL_MODEL if self._crowded(found) else NO_SHIFT
         changed, clear = self._size_of_shift(found, before, can)
-        many = self._may_hold_many_classes(found, before, can)
+        maybe_many = self._may_hold_many_classes(found, before, can)
         allowed = self.most_concentration * (1 + before.balanced)
-        balanced = many and found.early_concentration < allowed
+        balanced = maybe_many and found.early_concentration < allowed
         # For objects, the early statistics may stay while the classes come in runs.
         runs = before.early and found.content > self.least_content and found.repeats and can.blend
         helps = self._statistics_help(found, before, can)
-        early = can.early and changed and (many or runs) and helps
+        early = can.early and changed and (maybe_many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
-        centred = many and not (late or small) and self._centring_helps(found, before, clear)
+        centred = maybe_many and not (late or small) and self._centring_helps(found, before, clear)
         # If the stream's statistics are as good as the model's own, the lean is its own too.
-        unshifted = can.early and not can.borrowed and found.change < self._mild(before)
+        unshifted = can.own and found.change < self._mild(before)
         if unshifted or not (early or centred):
-            if can.early and changed and many and not helps:
+            if can.early and changed and maybe_many and not helps:
                 return NO_BENEFIT
-            if many or not self._crowded(found):
+            if maybe_many or not self._crowded(found):
                 return NO_SHIFT
             return FEW_CLASSES._replace(suspect=self._suspect(found))
         share = max(self.least_frozen_share * (late or centred), found.agreement / 2)
@@ -138,14 +139,16 @@ class Thresholds:
         """A head that was trained on a frozen body needs the source's, whatever they are."""
         if before.early and found.repeats:  # A run's class would pass for a lean.
             return True
-        # The late ones are measured on every image, so they are allowed half the shortfall.
-        if found.covers and not can.borrowed and found.late_benefit < self.staying_benefit / 2:
+        # The late ones are measured on every image, so a small shortfall is enough to tell.
+        if found.covers and can.own and found.late_benefit < self.staying_benefit / 4:
             return False
         # Under blur, many classes show a benefit only once the late norms follow too.
         untestable = not found.covers and found.lean > self._clear(before)
         if can.blend and (can.borrowed or untestable):
             return True
-        least = min(self.least_benefit, self.staying_benefit if before.early else inf)
+        # With neither a lean to undo nor a blend to soften them, they may not fall short at all.
+        staying = self.staying_benefit * (can.blend or found.lean > self._mild(before))
+        least = min(self.least_benefit, staying if before.early else inf)
         return found.benefit > least and (can.blend or not self._futile(found))
 
     def _centring_helps(self, found: Evidence, before: Decision, clear: bool) -> bool:
@@ -160,13 +163,14 @@ class Thresholds:
         if self._evident(found):
             return True
         # For textures there is no control, so the model's own statistics must remove the lean.
-        textures = can.early and not can.borrowed and found.content <= self.least_content
+        textures = can.own and found.content <= self.least_content
         doubtful = textures and found.covers and found.early_lean > self.mild_shift
         doubtful = doubtful or found.reference_distance < ALIKE
         if found.lean > self.most_lean or doubtful and self._risky(found, before):
             return False
-        possible = found.score + self._error(found) > self.least_score
-        return possible or before.adapting and self._may_stay(found)
+        if self._possible(found.score, found):
+            return True
+        return before.adapting and self._may_stay(found, can)
 
     def _sure(self, found: Evidence) -> bool:
         """The score is tried again at every batch, so it needs a wide margin."""
@@ -174,11 +178,18 @@ class Thresholds:
         lowest = min(found.score, found.lasting_score) - margin
         return self._evident(found) or lowest > self.least_score
 
-    def _may_stay(self, found: Evidence) -> bool:
-        return self._evident(found) or found.score + self._error(found) > self.staying_score
+    def _may_stay(self, found: Evidence, can: Options) -> bool:
+        """With the model's own statistics the score has more to go by, and may only dip."""
+        lasts = not can.own or self._possible(max(found.score, found.lasting_score), found)
+        stays = lasts and found.score + self._error(found) > self.staying_score
+        return stays or self._evident(found)
+
+    def _possible(self, score: float, found: Evidence) -> bool:
+        return score + 2 * self._error(found) > self.least_score
 
     def _error(self, found: Evidence) -> float:
-        return self.score_error / sqrt(found.images)
+        """The measures average over the classes too, which helps from about 10 to 100."""
+        return self.score_error / sqrt(found.images * min(max(found.classes / 10, 1), 10))
 
     def _evident(self, found: Evidence) -> bool:
         """Many classes are there to be seen."""

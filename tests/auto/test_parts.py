@@ -221,30 +221,56 @@ def test_doubt_gets_more_probes_but_only_within_a_budget(steady):
     assert sum(doubtful[:4]) > sum(calm[:4]) and np.mean(doubtful) < 0.65
 
 
+@pytest.mark.parametrize("steady", [False, True])
+def test_a_long_doubt_leaves_the_next_change_its_burst(steady):
+    rested, tired = (Schedule(8, 256, steady, has_statistics=True) for _ in range(2))
+    for batch in np.arange(960).reshape(-1, 32):
+        tired(batch, 0, WEIGHING)
+    for batch in np.arange(960, 1024).reshape(-1, 32):
+        np.testing.assert_equal(*(each(batch, 960, UNDECIDED) for each in (rested, tired)))
+
+
 @SEEDS
 def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
     """Each batch replaces an eighth of the window's probes."""
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(images=32)
     draws = np.random.default_rng(seed).normal(-2, THRESHOLDS.score_error / 2, 3000)
     scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256, 12)
-    pooled = [lasting(found._replace(score=score), 32) for score in scores][24:]
+    pooled = [lasting(found._replace(score=s), 32 * (n + 1)) for n, s in enumerate(scores)][24:]
     decide = partial(THRESHOLDS.decide, before=UNDECIDED, can=Options(False, False, True))
     assert scores[24:].max() > 1 and not any(decide(each).adapting for each in pooled)
 
 
+def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
+    found, pooled = weigh(window_of(0, range(10), 8, 0.4)), []
+    for step in (1, 8, 32):
+        lasting = Lasting(256, 12)
+        for seen in range(step, 513, step):
+            last = lasting(found._replace(score=float(seen > 256)), seen)
+        pooled += [(last.lasting_score, last.windows)]
+    np.testing.assert_allclose(pooled, [(1 - 1 / np.e, 2)] * 3, rtol=0.01)
+
+
+@pytest.mark.parametrize(("lasting", "stays"), [(-3, False), (4, True)])
+def test_with_its_own_statistics_a_low_score_may_be_a_dip_but_not_a_new_domains(lasting, stays):
+    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
+    found = found._replace(images=32, change=1, benefit=1, score=-3, lasting_score=lasting)
+    assert THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL).adapting == stays
+
+
 def test_a_high_score_from_before_a_change_counts_for_nothing():
     found, lasting = weigh(window_of(0, range(10), 8, 0.4)), Lasting(256, 12)
-    for _ in range(30):
-        long = lasting(found._replace(score=9), 32)
-    lasting.keep_latest(0)
-    fresh = lasting(found._replace(score=1), 32)
+    for seen in range(32, 961, 32):
+        long = lasting(found._replace(score=9), seen)
+    lasting.changed_at = 960
+    fresh = lasting(found._replace(score=1), 992)
     assert long.windows > 2 and (fresh.lasting_score, fresh.windows) == (1, 1)
 
 
 @pytest.mark.parametrize(("score", "goes_on"), [(0, True), (-9, False)])
 def test_unblended_statistics_outlast_a_change_only_if_many_classes_may_too(score, goes_on):
     found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
-    found = found._replace(images=5, change=1, score=score)
+    found = found._replace(images=5, change=1, score=score, lasting_score=score)
     before, can = Decision("", early=True), Options(True, False, False)
     assert THRESHOLDS.decide(found, before, can).early == goes_on
 
@@ -270,6 +296,16 @@ def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm)
     assert THRESHOLDS.decide(found._replace(benefit=1), UNDECIDED, ALL).early
     for before in (UNDECIDED, Decision("", early=True, balanced=True)):
         assert THRESHOLDS.decide(found, before, ALL) == NO_BENEFIT
+
+
+@pytest.mark.parametrize(
+    ("lean", "blend", "stays"), [(0.2, 0, False), (0.2, 1, True), (1, 0, True)]
+)
+def test_statistics_with_a_slight_shortfall_need_a_lean_or_a_blend_to_stay(lean, blend, stays):
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
+    found = found._replace(score=5, change=1, restored=1, benefit=-0.1, lean=lean)
+    before = Decision("", early=True, balanced=True)
+    assert THRESHOLDS.decide(found, before, Options(True, False, blend)).early == stays
 
 
 @pytest.mark.parametrize(("lean", "used"), [(0.3, False), (0.7, True)])

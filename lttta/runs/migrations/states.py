@@ -84,7 +84,8 @@ def from_format_5(state: Mapping[str, Any]) -> dict[str, Any]:
             for name in ("logits", "known")
         }
         if "content" in own:
-            lasting = {"content": own.pop("content"), "score": 0.0, "age": 0}
+            lasting = {"content": own.pop("content"), "score": 0.0}
+            lasting |= {"changed_at": window["end"], "seen": window["end"]}
             objective |= {"_extra_state": own, "lasting._extra_state": lasting}
         saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
     return {**state, "format": 6, "learner": saved}
@@ -98,5 +99,6 @@ def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
     memory = copy.deepcopy(dict(first))
     objective = memory.get("objective", {})
     objective.get("window._extra_state", {}).update(start=images, end=images)
+    objective.get("lasting._extra_state", {}).update(changed_at=images, seen=images)
     objective.get("_extra_state", {}).update(since=images)
     return memory
