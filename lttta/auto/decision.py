@@ -35,6 +35,7 @@ class Decision(NamedTuple):
         frozen_share: The frozen model's share of the logits.
         suspect: Whether the predictions crowd for a reason that may be a shift's.
         doubtful: Whether only the score's error keeps it frozen, so that more probes would help.
+        paused: Whether it was centring until a change, and awaits the evidence to go on.
     """
 
     reason: str
@@ -47,6 +48,7 @@ class Decision(NamedTuple):
     frozen_share: float = 0.5
     suspect: bool = False
     doubtful: bool = False
+    paused: bool = False
 
     @property
     def adapting(self) -> bool:

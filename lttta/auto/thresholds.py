@@ -62,6 +62,8 @@ class Thresholds:
             require(f"objective.thresholds.{name}", value, low, high)
 
     def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
+        if before.paused:
+            before = before._replace(centred=True, paused=False)
         if found is None or found.images < self._images_needed(found, before, can):
             return self._meanwhile(found, before, can)
         decision = self._choose(found, before, can)
@@ -76,7 +78,7 @@ class Thresholds:
         return self.fewest_images * (2 / 3 if hasty else 1 + self._risky(found, before))
 
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
-        """One shift often follows another, so the early norms go on.
+        """One shift often follows another, so the early norms go on, and centring only pauses.
 
         With no blend to soften them, they stop as soon as they seem to do little, or harm.
         """
@@ -85,7 +87,8 @@ class Thresholds:
             useful = found.change >= self.clear_shift and not self._futile(found)
             goes_on = goes_on and useful and self._may_stay(found, can)
         if not goes_on:
-            return UNDECIDED._replace(suspect=found is not None and self._suspect(found))
+            suspect = found is not None and self._suspect(found)
+            return UNDECIDED._replace(suspect=suspect, paused=before.centred and not before.early)
         return before._replace(late=False, centred=False, reason="awaiting new evidence")
 
     def _choose(self, found: Evidence, before: Decision, can: Options) -> Decision:
@@ -174,9 +177,9 @@ class Thresholds:
 
     def _sure(self, found: Evidence) -> bool:
         """The score is tried again at every batch, so it needs a wide margin."""
-        margin = 2 * self._error(found) / sqrt(found.windows)
-        lowest = min(found.score, found.lasting_score) - margin
-        return self._evident(found) or lowest > self.least_score
+        error = self._error(found)
+        lasting = min(found.score, found.lasting_score) - 2 * error / sqrt(found.windows)
+        return self._evident(found) or max(lasting, found.score - 3 * error) > self.least_score
 
     def _may_stay(self, found: Evidence, can: Options) -> bool:
         """With the model's own statistics the score has more to go by, and may only dip."""

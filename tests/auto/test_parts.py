@@ -201,7 +201,7 @@ def test_to_leave_the_frozen_model_takes_a_higher_score_than_to_stay_away():
 
 
 def test_a_score_near_the_threshold_asks_for_more_probes_until_it_is_sure():
-    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=1.2)
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=1.7)
     few, many = (
         THRESHOLDS.decide(found._replace(images=n), UNDECIDED, Options(False, False, True))
         for n in (32, 100)
@@ -239,6 +239,25 @@ def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
     pooled = [lasting(found._replace(score=s), 32 * (n + 1)) for n, s in enumerate(scores)][24:]
     decide = partial(THRESHOLDS.decide, before=UNDECIDED, can=Options(False, False, True))
     assert scores[24:].max() > 1 and not any(decide(each).adapting for each in pooled)
+
+
+@pytest.mark.parametrize(("score", "adapts"), [(3, False), (6, True)])
+def test_only_a_very_high_score_outweighs_a_low_past(score, adapts):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
+    found = found._replace(images=32, score=score, lasting_score=-8, windows=2)
+    assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).adapting == adapts
+
+
+@pytest.mark.parametrize(("score", "resumes"), [(-1, True), (-6, False)])
+def test_centring_outlasts_a_change_whether_or_not_its_evidence_comes_at_once(score, resumes):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=score)
+    can, before = Options(False, False, True), Decision("", centred=True)
+    paused = THRESHOLDS.decide(None, before, can)
+    paused = THRESHOLDS.decide(found._replace(images=5), paused, can)
+    assert not paused.adapting
+    assert [THRESHOLDS.decide(found, each, can).centred for each in (before, paused)] == [
+        resumes
+    ] * 2
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
