@@ -39,7 +39,6 @@ class Thresholds:
     most_concentration: float
     least_score: float
     staying_score: float
-    score_error: float
     least_benefit: float
     staying_benefit: float
     least_content: float
@@ -47,6 +46,7 @@ class Thresholds:
     most_view_noise: float
     hysteresis: float
     least_frozen_share: float
+    score_error: float = 6.5
 
     def __post_init__(self) -> None:
         ranges = {
