@@ -35,7 +35,7 @@ class Decision(NamedTuple):
         frozen_share: The frozen model's share of the logits.
         suspect: Whether the predictions crowd for a reason that may be a shift's.
         doubtful: Whether only the score's error keeps it frozen, so that more probes would help.
-        paused: Whether it was centring until a change, and awaits the evidence to go on.
+        paused: Whether it was only centring until a change, and awaits the evidence to go on.
     """
 
     reason: str

@@ -50,7 +50,7 @@ class EvidenceGate(WindowedObjective):
         window: How many of the latest images the statistics and the evidence rest on, at most.
         change_t: The value of Student's t at which the spectra have changed, and all starts anew.
         probe_every: One image in this many takes each probe.
-        steady: One pass an image, and probes that are spread out: no view, blend or late statistics.
+        steady: One pass an image, and probes spread out: no view, blend or late statistics.
         class_runs: Whether to notice classes that come in runs, and use them as a prior.
         cluster_weight: The most that similar images' votes count for, in centred logits.
     """
@@ -191,6 +191,8 @@ class EvidenceGate(WindowedObjective):
         super()._forget(count)
         self.centring.clusters.keep_latest(len(self.window.slots))
         self.lasting.changed_at = self.window.start
+        if self.decision.centred and not self.decision.early:
+            self.decision = self.decision._replace(paused=True)
 
     @property
     def _network(self) -> str:

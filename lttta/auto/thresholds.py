@@ -64,12 +64,21 @@ class Thresholds:
     def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         if before.paused:
             before = before._replace(centred=True, paused=False)
+            if found is not None and self._loses_credit(found, before, can):
+                before = UNDECIDED
         if found is None or found.images < self._images_needed(found, before, can):
             return self._meanwhile(found, before, can)
         decision = self._choose(found, before, can)
         if decision.adapting and not (before.adapting or self._sure(found)):
             return WEIGHING._replace(suspect=self._suspect(found))
         return decision
+
+    def _loses_credit(self, found: Evidence, before: Decision, can: Options) -> bool:
+        """After a change, centring needs new proof, unless a collapse hides the classes."""
+        if found.images < self._images_needed(found, before, can):
+            return found.windows > 1
+        collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2 and found.survival > 1
+        return found.covers and not collapsed
 
     def _images_needed(self, found: Evidence, before: Decision, can: Options) -> float:
         """Steady probes come slowly, so after a change a good score serves a little sooner."""

@@ -248,16 +248,24 @@ def test_only_a_very_high_score_outweighs_a_low_past(score, adapts):
     assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).adapting == adapts
 
 
-@pytest.mark.parametrize(("score", "resumes"), [(-1, True), (-6, False)])
-def test_centring_outlasts_a_change_whether_or_not_its_evidence_comes_at_once(score, resumes):
-    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=score)
-    can, before = Options(False, False, True), Decision("", centred=True)
-    paused = THRESHOLDS.decide(None, before, can)
-    paused = THRESHOLDS.decide(found._replace(images=5), paused, can)
-    assert not paused.adapting
-    assert [THRESHOLDS.decide(found, each, can).centred for each in (before, paused)] == [
-        resumes
-    ] * 2
+@pytest.mark.parametrize(
+    ("changes", "resumes"),
+    [
+        ({}, True),
+        ({"score": -6}, False),
+        ({"survival": 0.95}, False),
+        ({"frozen_concentration": 0.3}, False),
+        ({"frozen_concentration": 0.3, "score": 5}, True),
+    ],
+)
+def test_after_a_change_centring_needs_new_proof_or_a_collapse(changes, resumes):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
+    found = found._replace(score=-1, survival=1.1)._replace(**changes)
+    can, before = Options(False, False, True), Decision("", centred=True, paused=True)
+    waiting = THRESHOLDS.decide(found._replace(images=5), THRESHOLDS.decide(None, before, can), can)
+    assert not waiting.adapting
+    assert {THRESHOLDS.decide(found, each, can).centred for each in (before, waiting)} == {resumes}
+    assert not THRESHOLDS.decide(found._replace(images=5, windows=1.1), waiting, can).paused
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
