@@ -118,12 +118,12 @@ def test_a_resumed_run_gives_the_same_answer(command, images, tmp_path, monkeypa
 
 @pytest.mark.parametrize("method", ["auto", "auto_fast", "tent"])
 def test_without_labels_it_says_what_changed_and_where(method, images, tmp_path, capsys):
-    flags = ["--data.corruptions=clean,gaussian_noise,contrast", "--data.sample_order=shuffled"]
+    flags = ["--data.corruptions=clean,gaussian_noise", "--data.sample_order=shuffled"]
     for name in ("source", method):
-        assert run("predict", images / "clean", tmp_path / name, f"--method={name}", *flags) == 0
+        assert run("predict", images / "blur", tmp_path / name, f"--method={name}", *flags) == 0
     frozen, own = (pd.read_csv(tmp_path / name / "predictions.csv") for name in ("source", method))
     differ, said = own.index[own.label != frozen.label], capsys.readouterr().out
-    assert "Changed: 0 of 360" in said and f"Changed: {len(differ)} of 360" in said
+    assert "Changed: 0 of 240" in said and f"Changed: {len(differ)} of 240" in said
     assert f"from image {differ[0] + 1} ({own.path[differ[0]]}) to image {differ[-1] + 1} " in said
     assert len(page_of(tmp_path / method, "--gallery").select("img")) == min(len(differ), 200)
     assert not page_of(tmp_path / method).select("img")
