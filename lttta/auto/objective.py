@@ -27,18 +27,11 @@ from lttta.core.transfers import upload
 from lttta.errors import InputError, option, require
 
 PIECE = 32
-LOGGED: tuple[str, ...] = (
-    "score",
-    "lasting_score",
-    "benefit",
-    "late_benefit",
-    "lean",
-    "content",
-    "change",
-    "early_concentration",
-    "survival",
+LOGGED = (
+    *("score", "lasting_score", "benefit", "late_benefit", "lean", "content", "change"),
+    *("early_concentration", "survival", "blurring", "centred_concentration", "peak"),
+    *("restored", "distance", "frozen_peak"),
 )
-LOGGED += ("blurring", "centred_concentration", "peak", "restored", "distance", "frozen_peak")
 
 
 class EvidenceGate(WindowedObjective):
@@ -155,8 +148,7 @@ class EvidenceGate(WindowedObjective):
             own_statistics = bool(self.bank.early) and not self.can.borrowed
             found = found._replace(score=self.score(found, own_statistics))
             found = self.lasting(found, self.window.end)
-            measures = {name: getattr(found, name) for name in LOGGED}
-            learner.signals.update({k: v for k, v in measures.items() if not math.isnan(v)})
+            learner.signals.update({name: getattr(found, name) for name in LOGGED})
         decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:
             self.since = self.window.end - count
