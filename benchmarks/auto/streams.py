@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-FEW = 100  # The images in a stream of few classes.
+FEW, LONG = 100, 768  # The images in a stream of few classes.
 SCENES, FRAMES, SENSOR_NOISE = 40, 48, 3
 
 
@@ -41,6 +41,21 @@ def few_classes(part: Part, choices: int, fill: bool) -> Iterator[tuple[str, Par
         for name, chosen in (("one", [label]), ("two", [label, labels[index - 2]])):
             rows = torch.isin(part.labels, torch.stack(chosen)).nonzero()[:, 0]
             yield name, part.take(shuffled(rows.repeat(FEW if fill else 1)[:FEW]))
+
+
+def of_classes(part: Part, labels: Tensor, count: int) -> Part:
+    """Too few images are repeated, each time in a new order."""
+    rows = torch.isin(part.labels, labels).nonzero()[:, 0]
+    random = torch.Generator().manual_seed(0)
+    rounds = [rows[torch.randperm(len(rows), generator=random)] for _ in range(0, count, len(rows))]
+    return part.take(torch.cat(rounds)[:count])
+
+
+def some_classes(part: Part, choices: int) -> Iterator[Part]:
+    """From three classes to all but one, which can lean much as a mild shift does."""
+    labels, random = part.labels.unique(), torch.Generator().manual_seed(0)
+    for count in torch.linspace(3, len(labels) - 1, choices).long():
+        yield of_classes(part, labels[torch.randperm(len(labels), generator=random)[:count]], 200)
 
 
 def dominated(part: Part, choices: int) -> Iterator[tuple[int, Part]]:

@@ -121,8 +121,14 @@ class Trial:
             yield from run("runs", [streams.in_runs(clean.take(slice(300)), length)])
         clean = self.read(self.clean, POOL)
         choices = 2 if self.options.quick else self.model.get("choices", 10)
-        half = clean.labels <= clean.labels.max() // 2
-        yield from run("half", [clean.take(half).take(slice(200))])
+        for part in streams.some_classes(clean, min(choices, 4)):
+            yield from run("some", [part])
+        labels = clean.labels.unique()[:choices]
+        for label in labels[::3]:
+            yield from run("long", [streams.of_classes(clean, label, streams.LONG)])
+        for index, label in enumerate(labels):
+            parts = [short[index % len(short)], streams.of_classes(clean, label, streams.FEW)]
+            yield run("after a shift", parts)[-1]
         for label, part in streams.dominated(clean, choices):
             yield from run("dominated", [part], common=label)
         for domain in (self.clean, *self.data_set.get("few_classes_in", self.shifts)):

@@ -28,9 +28,9 @@ from lttta.errors import InputError, option, require
 
 PIECE = 32
 LOGGED = (
-    *("score", "lasting_score", "benefit", "late_benefit", "lean", "content", "change"),
-    *("early_concentration", "survival", "blurring", "centred_concentration", "peak"),
-    *("restored", "distance", "frozen_peak"),
+    *("score", "lasting_score", "benefit", "late_benefit", "lean", "symmetry", "change"),
+    *("early_concentration", "deepening", "blurring", "crowding", "peak", "sharpening"),
+    *("frozen_peak", "restored", "distance", "median_lean"),
 )
 
 
@@ -85,7 +85,7 @@ class EvidenceGate(WindowedObjective):
         if self.steady:
             plan_sizes(learner, self.bank)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
-        self.lasting = Lasting(self.size, self.thresholds.fewest_images)
+        self.lasting = Lasting(self.size)
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
 
@@ -125,17 +125,16 @@ class EvidenceGate(WindowedObjective):
         numbers = np.arange(window.end - len(passes.images), window.end)
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
-        network = self._network if self.schedule.in_turn(len(numbers)) else "early"
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
             Request("frozen", rows=pairs),
             Request("early", rows=pairs),
-            Request(network, "view", views),
-            Request(network, "control", controls),
+            Request("early", "view", views),
+            Request("frozen", "control", controls),
         )
-        passes.probe(network, "view", views)
-        passes.probe(network, "control", controls)
-        return bool((pairs | views | controls).any())
+        passes.probe("early", "view", views)
+        passes.probe("frozen", "control", controls)
+        return bool((pairs | controls).any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
         found, before = weigh(self.window), self.decision

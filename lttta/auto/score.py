@@ -3,47 +3,42 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from lttta.auto.evidence import Evidence
 from lttta.errors import require
+
+# For a model with no statistics of its own, and for one with BatchNorm.
+Weights = tuple[float, float]
 
 
 @dataclass
 class Score:
-    """The weights of a logistic regression, which the preset describes.
+    """The weights of two logistic regressions, which the preset describes."""
 
-    Each measure is clipped where more of it is no further evidence.
-    """
-
-    offset: float
-    survival: float
-    blurring: float
-    crowding: float
-    peak: float
-    restored: float
-    change: float
-    distance: float
-    frozen_peak: float
+    offset: Weights
+    deepening: Weights
+    blurring: Weights
+    crowding: Weights
+    peak: Weights
+    sharpening: Weights
+    frozen_peak: Weights
+    lean: Weights
+    change: Weights
+    restored: Weights
+    distance: Weights
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            require(f"objective.score.{name}", value, -1000, 1000)
+        for name, weights in vars(self).items():
+            for weight in weights:
+                require(f"objective.score.{name}", weight, -1000, 1000)
 
     def __call__(self, found: Evidence, own_statistics: bool) -> float:
-        """The last four measures compare with the statistics that the model was trained with."""
-        score = (
-            self.offset
-            + self.survival * np.clip(found.survival, 0.5, 1.15)
-            + self.blurring * np.clip(found.blurring, -0.2, 0.3)
-            + self.crowding * np.clip(found.centred_concentration, 0, 0.15)
-            + self.peak * min(found.peak, 1.3 if own_statistics else 0.8)
-        )
-        if own_statistics:
-            score += (
-                self.restored * min(math.log(found.restored), 0)
-                + self.change * min(found.change, 1)
-                + self.distance * min(found.distance, 2)
-                + self.frozen_peak * min(found.frozen_peak, 1.5)
-            )
-        return float(score)
+        measures = found._asdict() | {
+            "offset": 1,
+            # These have no bound, and ever more of them tells ever less.
+            "blurring": min(found.blurring, 0.3),
+            "lean": min(found.lean, 0.6),
+            "change": found.change / (1 + found.change),
+            "restored": min(math.log(found.restored), 0),
+            "distance": math.log1p(found.distance),
+        }
+        return sum(weights[own_statistics] * measures[name] for name, weights in vars(self).items())

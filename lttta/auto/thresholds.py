@@ -38,20 +38,18 @@ class Thresholds:
     clear_shift: float
     most_concentration: float
     least_score: float
-    staying_score: float
     least_benefit: float
     staying_benefit: float
-    least_content: float
+    most_symmetry: float
     most_lean: float
     most_view_noise: float
     hysteresis: float
     least_frozen_share: float
-    score_error: float = 6.5
+    score_error: float
 
     def __post_init__(self) -> None:
         ranges = {
             "least_score": (-1000, 1000),
-            "staying_score": (-1000, 0),
             "least_benefit": (-1000, 1000),
             "staying_benefit": (-1000, 0),
             "hysteresis": (1, 10),
@@ -64,34 +62,35 @@ class Thresholds:
     def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         if before.paused:
             before = before._replace(centred=True, paused=False)
-            if found is not None and self._loses_credit(found, before, can):
+            if found is not None and self._loses_credit(found, before):
                 before = UNDECIDED
-        if found is None or found.images < self._images_needed(found, before, can):
+        if found is None or found.images < self._images_needed(found, before):
             return self._meanwhile(found, before, can)
         decision = self._choose(found, before, can)
-        if decision.adapting and not (before.adapting or self._sure(found)):
-            return WEIGHING._replace(suspect=self._suspect(found))
-        return decision
+        if not decision.adapting or self._sure(found):
+            return decision
+        if before.adapting:
+            return decision._replace(doubtful=can.blend and not self._promising(found))
+        return WEIGHING._replace(suspect=self._suspect(found))
 
-    def _loses_credit(self, found: Evidence, before: Decision, can: Options) -> bool:
+    def _loses_credit(self, found: Evidence, before: Decision) -> bool:
         """After a change, centring needs new proof, unless a collapse hides the classes."""
-        if found.images < self._images_needed(found, before, can):
+        if found.images < self._images_needed(found, before):
             return found.windows > 1
-        collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2 and found.survival > 1
-        return found.covers and not collapsed
+        collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2
+        return found.covers and not (collapsed and found.score > self.least_score)
 
-    def _images_needed(self, found: Evidence, before: Decision, can: Options) -> float:
-        """Steady probes come slowly, so after a change a good score serves a little sooner."""
-        promising = found.score > self.least_score or self._evident(found)
-        hasty = before.adapting and promising and not can.blend
-        return self.fewest_images * (2 / 3 if hasty else 1 + self._risky(found, before))
+    def _images_needed(self, found: Evidence, before: Decision) -> float:
+        return self.fewest_images * (1 + self._risky(found, before))
 
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         """One shift often follows another, so the early norms go on, and centring only pauses.
 
         With no blend to soften them, they stop as soon as they seem to do little, or harm.
         """
-        goes_on = before.early
+        # Many probes that are worth so few images are of one scene, which statistics would erase.
+        one_scene = found is not None and found.probes > 4 * found.images + self.fewest_images
+        goes_on = before.early and not one_scene
         if found is not None and found.images >= self.fewest_images / 3 and not can.blend:
             useful = found.change >= self.clear_shift and not self._futile(found)
             goes_on = goes_on and useful and self._may_stay(found, can)
@@ -109,7 +108,8 @@ class Thresholds:
         allowed = self.most_concentration * (1 + before.balanced)
         balanced = maybe_many and found.early_concentration < allowed
         # For objects, the early statistics may stay while the classes come in runs.
-        runs = before.early and found.content > self.least_content and found.repeats and can.blend
+        objects = found.symmetry < self.most_symmetry
+        runs = before.early and objects and found.repeats and can.blend
         helps = self._statistics_help(found, before, can)
         early = can.early and changed and (maybe_many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
@@ -130,7 +130,7 @@ class Thresholds:
             centred,
             balanced,
             mirrored=found.view_noise < self.most_view_noise,
-            by_likeness=found.content > self.least_content,
+            by_likeness=objects,
             frozen_share=share if clear else 0.5,
         )
 
@@ -167,22 +167,21 @@ class Thresholds:
         leans = found.lean > self._mild(before)
         if not found.covers:
             return leans and clear
-        # Centring spreads a shift's predictions, and leaves those of half the classes as they are.
-        spreads = found.centred_concentration < found.frozen_concentration / 2
-        return leans and (spreads or before.adapting) and found.frozen_concentration >= EVEN
+        typical = found.median_lean > self._mild(before)
+        return leans and typical and found.frozen_concentration >= EVEN
 
     def _may_hold_many_classes(self, found: Evidence, before: Decision, can: Options) -> bool:
         if self._evident(found):
             return True
         # For textures there is no control, so the model's own statistics must remove the lean.
-        textures = can.own and found.content <= self.least_content
+        textures = can.own and found.symmetry >= self.most_symmetry
         doubtful = textures and found.covers and found.early_lean > self.mild_shift
         doubtful = doubtful or found.reference_distance < ALIKE
         if found.lean > self.most_lean or doubtful and self._risky(found, before):
             return False
-        if self._possible(found.score, found):
-            return True
-        return before.adapting and self._may_stay(found, can)
+        return (
+            self._may_stay(found, can) if before.adapting else self._within(4, found.score, found)
+        )
 
     def _sure(self, found: Evidence) -> bool:
         """The score is tried again at every batch, so it needs a wide margin."""
@@ -191,13 +190,18 @@ class Thresholds:
         return self._evident(found) or max(lasting, found.score - 3 * error) > self.least_score
 
     def _may_stay(self, found: Evidence, can: Options) -> bool:
-        """With the model's own statistics the score has more to go by, and may only dip."""
-        lasts = not can.own or self._possible(max(found.score, found.lasting_score), found)
-        stays = lasts and found.score + self._error(found) > self.staying_score
-        return stays or self._evident(found)
+        """The score may dip, but neither deeply nor for long, nor unblended on a few probes."""
+        if not can.blend and found.images < 2 * self.fewest_images and self._crowded(found):
+            return self._promising(found)
+        lasts = self._within(2, max(found.score, found.lasting_score), found)
+        return lasts and self._within(4, found.score, found) or self._evident(found)
 
-    def _possible(self, score: float, found: Evidence) -> bool:
-        return score + 2 * self._error(found) > self.least_score
+    def _promising(self, found: Evidence) -> bool:
+        return found.score - self._error(found) > self.least_score or self._evident(found)
+
+    def _within(self, errors: float, score: float, found: Evidence) -> bool:
+        """Whether a score falls short by less than so many standard errors."""
+        return score + errors * self._error(found) > self.least_score
 
     def _error(self, found: Evidence) -> float:
         """The measures average over the classes too, which helps from about 10 to 100."""

@@ -59,6 +59,17 @@ def test_a_still_camera_keeps_the_frozen_models_answers(method, domain, model):
 
 
 @BOTH
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_a_shifts_statistics_do_not_go_on_into_a_slowly_changing_scene(method, batch_size, model):
+    adapted, (images, labels) = lttta.adapt(model, method), stream_of("clean", count=1)
+    error(adapted, *stream_of("blur", count=192))
+    assert adapted.status().startswith("adapting")
+    frames = images * torch.linspace(1, 0.97, 96)[:, None, None, None]
+    assert error(adapted, frames, labels.expand(96), batch_size) <= 15
+    assert ": frozen" in adapted.status()
+
+
+@BOTH
 @pytest.mark.parametrize("batch_size", [1, 32, 300])
 def test_a_shift_is_undone_at_any_batch_size(method, batch_size, model):
     stream, adapted = stream_of("blur", count=600), lttta.adapt(model, method)
@@ -175,7 +186,7 @@ def test_passes_that_are_padded_as_on_a_gpu_take_few_sizes_and_change_nothing(
     torch.testing.assert_close(*found)
 
 
-def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):
+def test_auto_fast_takes_one_pass_for_most_frames_and_never_over_three(model):
     adapted = lttta.adapt(model, "auto_fast")
     first, *frames = torch.cat([stream_of(d, count=300)[0] for d in ("blur", "clean")]).split(1)
     adapted(first)
@@ -184,7 +195,7 @@ def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):
         adapted(frame)
         passes.append(sum(sizes))
         sizes.clear()
-    assert set(passes) <= {1, 2, 3} and np.mean(passes) < 1.55 and passes.count(3) < 6
+    assert set(passes) <= {1, 2, 3} and np.mean(passes) < 1.45 and np.median(passes) == 1
     assert "adapted 0 of" not in adapted.status()
 
 
@@ -243,8 +254,8 @@ def test_the_summary_and_tensorboard_say_what_it_does(tmp_path, capsys):
         "statistics.early=2",
         "objective.cluster_weight=-1",
         "objective.thresholds.hysteresis=0.5",
-        "objective.thresholds.staying_score=5",
-        "objective.score.peak=1e9",
+        "objective.thresholds.staying_benefit=5",
+        "objective.score.peak=[1,1e9]",
     ],
 )
 def test_bad_settings_are_refused(setting, stream, tmp_path, capsys):

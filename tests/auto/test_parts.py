@@ -181,7 +181,7 @@ def test_statistics_that_bring_the_classes_back_are_used_unless_the_reference_is
 @SEEDS
 def test_a_few_images_of_other_classes_do_not_pass_for_many_classes(seed):
     pure, mostly = (window_of(seed, [0] * 200 + rare, 0, 1) for rare in ([], [1, 2, 3, 4, 5]))
-    assert scored(mostly, True).score < scored(pure, True).score + 3 < THRESHOLDS.staying_score
+    assert scored(mostly, True).score < scored(pure, True).score + 3 < -2
 
 
 @SEEDS
@@ -235,7 +235,7 @@ def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
     """Each batch replaces an eighth of the window's probes."""
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(images=32)
     draws = np.random.default_rng(seed).normal(-2, THRESHOLDS.score_error / 2, 3000)
-    scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256, 12)
+    scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256)
     pooled = [lasting(found._replace(score=s), 32 * (n + 1)) for n, s in enumerate(scores)][24:]
     decide = partial(THRESHOLDS.decide, before=UNDECIDED, can=Options(False, False, True))
     assert scores[24:].max() > 1 and not any(decide(each).adapting for each in pooled)
@@ -252,15 +252,14 @@ def test_only_a_very_high_score_outweighs_a_low_past(score, adapts):
     ("changes", "resumes"),
     [
         ({}, True),
-        ({"score": -6}, False),
-        ({"survival": 0.95}, False),
+        ({"score": -0.5}, False),
         ({"frozen_concentration": 0.3}, False),
         ({"frozen_concentration": 0.3, "score": 5}, True),
     ],
 )
 def test_after_a_change_centring_needs_new_proof_or_a_collapse(changes, resumes):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(score=-1, survival=1.1)._replace(**changes)
+    found = found._replace(score=0.5)._replace(**changes)
     can, before = Options(False, False, True), Decision("", centred=True, paused=True)
     waiting = THRESHOLDS.decide(found._replace(images=5), THRESHOLDS.decide(None, before, can), can)
     assert not waiting.adapting
@@ -271,7 +270,7 @@ def test_after_a_change_centring_needs_new_proof_or_a_collapse(changes, resumes)
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
     found, pooled = weigh(window_of(0, range(10), 8, 0.4)), []
     for step in (1, 8, 32):
-        lasting = Lasting(256, 12)
+        lasting = Lasting(256)
         for seen in range(step, 513, step):
             last = lasting(found._replace(score=float(seen > 256)), seen)
         pooled += [(last.lasting_score, last.windows)]
@@ -286,7 +285,7 @@ def test_with_its_own_statistics_a_low_score_may_be_a_dip_but_not_a_new_domains(
 
 
 def test_a_high_score_from_before_a_change_counts_for_nothing():
-    found, lasting = weigh(window_of(0, range(10), 8, 0.4)), Lasting(256, 12)
+    found, lasting = weigh(window_of(0, range(10), 8, 0.4)), Lasting(256)
     for seen in range(32, 961, 32):
         long = lasting(found._replace(score=9), seen)
     lasting.changed_at = 960
@@ -294,10 +293,10 @@ def test_a_high_score_from_before_a_change_counts_for_nothing():
     assert long.windows > 2 and (fresh.lasting_score, fresh.windows) == (1, 1)
 
 
-@pytest.mark.parametrize(("score", "goes_on"), [(0, True), (-9, False)])
+@pytest.mark.parametrize(("score", "goes_on"), [(4, True), (-9, False)])
 def test_unblended_statistics_outlast_a_change_only_if_many_classes_may_too(score, goes_on):
     found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
-    found = found._replace(images=5, change=1, score=score, lasting_score=score)
+    found = found._replace(probes=5, images=5, change=1, score=score, lasting_score=score)
     before, can = Decision("", early=True), Options(True, False, False)
     assert THRESHOLDS.decide(found, before, can).early == goes_on
 
@@ -347,7 +346,7 @@ def test_with_many_classes_a_clear_lean_stands_for_the_benefit(lean, used):
 def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5)
-    found = found._replace(benefit=1)
+    found = found._replace(benefit=1, probes=images)
     found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
     assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
     assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
@@ -409,7 +408,7 @@ def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
 
 @SEEDS
 @pytest.mark.parametrize("shift", [0, 8])
-def test_half_the_classes_are_centred_only_if_that_spreads_them(seed, shift):
+def test_half_the_classes_are_centred_only_if_their_medians_lean_too(seed, shift):
     found = weigh(window_of(seed, range(1, 6), shift, content_kept=0.4))
     found = found._replace(score=3, lean=max(found.lean, 0.5))
     assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).centred == bool(shift)
@@ -420,3 +419,24 @@ def test_with_no_blend_a_references_statistics_must_show_a_benefit_too(blend):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(score=5, change=1, benefit=-0.4, reference_distance=2)
     assert THRESHOLDS.decide(found, UNDECIDED, Options(True, False, blend, True)).early == blend
+
+
+@SEEDS
+def test_a_shifts_collapse_deepens_upside_down_and_a_common_class_fades(seed):
+    shifted, common = window_of(seed, range(10), 5, 0.4), window_of(seed, [0], 0, 0.1)
+    assert weigh(shifted).deepening > 0.05 and weigh(common).deepening < -0.05
+
+
+@SEEDS
+@pytest.mark.parametrize("content_kept", [0.4, 1])
+def test_the_symmetry_is_the_share_of_the_content_that_a_control_keeps(seed, content_kept):
+    found = weigh(window_of(seed, range(10), 4, content_kept))
+    assert found.symmetry == pytest.approx(content_kept, abs=0.05)
+
+
+@pytest.mark.parametrize(("score", "doubtful"), [(0, True), (9, False)])
+def test_a_low_score_asks_for_more_probes_while_it_adapts_too(score, doubtful):
+    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
+    found = found._replace(change=1, benefit=1, score=score)
+    decision = THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL)
+    assert decision.late and decision.doubtful == doubtful
