@@ -44,6 +44,7 @@ def summarize(rows: pd.DataFrame) -> "pd.Series[Any]":
     turn, still = rows.stream.str.startswith("in turn"), rows.stream == "still"
     gain = rows[(rows.stream == "in turn") & rows.shifted]
     few = rows[rows.stream.isin(["one", "two"]) & rows.shifted]
+    after = rows.stream == "after a shift"
     rare = rows[rows.stream == "dominated"]
     return pd.Series(
         {
@@ -51,7 +52,8 @@ def summarize(rows: pd.DataFrame) -> "pd.Series[Any]":
             "error": gain.error.mean(),
             "gain": -gain.loss.mean(),
             "target": targets[-1 if "reference" in method else 0] / (1 + ("fast" in method)),
-            "no shift <=2": rows[~rows.shifted & ~turn & ~still].loss.max(),
+            "no shift <=2": rows[~rows.shifted & ~turn & ~still & ~after].loss.max(),
+            "after a shift <=2": rows[after].loss.max(),
             "rare <=5": (rare.rare_error - rare.rare_frozen).mean(),
             "stills <=1": (rows[still].loss > 15).sum() if still.any() else None,
             "domain <=3": rows[turn | (rows.stream == "mixed")].loss.max(),
@@ -59,6 +61,13 @@ def summarize(rows: pd.DataFrame) -> "pd.Series[Any]":
             "few, worst domain": few.groupby(["domain", "stream"]).loss.mean().max(),
         }
     )
+
+
+def count_failures(rows: pd.DataFrame) -> pd.DataFrame:
+    """Over all models, how often a clean stream of each kind loses over 2 points."""
+    clean = rows[~rows.shifted & (rows.stream != "still")]
+    losses = (clean.error - clean.frozen).groupby([clean.method, clean.stream])
+    return losses.agg(streams="size", failures=lambda loss: (loss > 2).sum(), worst="max")
 
 
 def main() -> None:
@@ -90,6 +99,7 @@ def main() -> None:
         summarize, include_groups=False
     )
     print(table.astype(float).round(1).to_string(na_rep=""))
+    print(count_failures(rows).round(1).to_string())
 
 
 if __name__ == "__main__":

@@ -60,3 +60,34 @@ imagenet:
     vit: {timm: vit_tiny_patch16_224.augreg_in21k_ft_in1k, targets: [3, 10], gain_only: true}
     convnext: {timm: convnext_atto.d2_in1k, targets: [3, 10], gain_only: true}
     resnet50: {timm: resnet50.tv_in1k, targets: [15], gain_only: true, full_only: true}
+# Made by unseen.py. They have no tuning images.
+unseen0:
+  data: {root: unseen0/images}
+  source_domain: clean
+  images: [400, 400]
+  models:
+    regnet: {factory: unseen_regnet, weights: unseen0/regnet.pt, full_only: true}
+    mobilenet: {factory: unseen_mobilenet, weights: unseen0/mobilenet.pt, full_only: true}
+    convnext: {factory: unseen_convnext, weights: unseen0/convnext.pt, full_only: true}
+    deit: {factory: unseen_deit, weights: unseen0/deit.pt, full_only: true}
+    shallow: {factory: unseen_shallow, weights: unseen0/shallow.pt, full_only: true}
+unseen1:
+  data: {root: unseen1/images}
+  source_domain: clean
+  images: [400, 400]
+  models:
+    regnet: {factory: unseen_regnet, weights: unseen1/regnet.pt, full_only: true}
+    mobilenet: {factory: unseen_mobilenet, weights: unseen1/mobilenet.pt, full_only: true}
+    convnext: {factory: unseen_convnext, weights: unseen1/convnext.pt, full_only: true}
+    deit: {factory: unseen_deit, weights: unseen1/deit.pt, full_only: true}
+    shallow: {factory: unseen_shallow, weights: unseen1/shallow.pt, full_only: true}
+unseen2:
+  data: {root: unseen2/images}
+  source_domain: clean
+  images: [400, 400]
+  models:
+    regnet: {factory: unseen_regnet, weights: unseen2/regnet.pt, full_only: true}
+    mobilenet: {factory: unseen_mobilenet, weights: unseen2/mobilenet.pt, full_only: true}
+    convnext: {factory: unseen_convnext, weights: unseen2/convnext.pt, full_only: true}
+    deit: {factory: unseen_deit, weights: unseen2/deit.pt, full_only: true}
+    shallow: {factory: unseen_shallow, weights: unseen2/shallow.pt, full_only: true}
