@@ -34,7 +34,7 @@ class Decision(NamedTuple):
         by_likeness: Whether similar images count for more in the statistics.
         frozen_share: The frozen model's share of the logits.
         suspect: Whether the predictions crowd for a reason that may be a shift's.
-        doubtful: Whether only the score's error keeps it frozen, so that more probes would help.
+        doubtful: Whether the score is so near its threshold that more probes would help.
         paused: Whether it was only centring until a change, and awaits the evidence to go on.
     """
 
@@ -62,6 +62,7 @@ class Decision(NamedTuple):
 
 
 UNDECIDED = Decision("too few unrelated images to tell")
+ONE_SCENE = Decision("the images are too alike to tell a shift from a scene")
 WEIGHING = Decision("a shift is possible, and more images are being probed", doubtful=True)
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")

@@ -30,7 +30,7 @@ PIECE = 32
 LOGGED = (
     *("score", "lasting_score", "benefit", "late_benefit", "lean", "symmetry", "change"),
     *("early_concentration", "deepening", "blurring", "crowding", "peak", "sharpening"),
-    *("frozen_peak", "restored", "distance", "median_lean"),
+    *("frozen_peak", "restored", "distance", "median_lean", "survival"),
 )
 
 
@@ -39,6 +39,7 @@ class EvidenceGate(WindowedObjective):
 
     Args:
         score: What each measure counts for.
+        batchnorm_score: The same, for a model that has statistics of its own.
         thresholds: What counts as evidence.
         window: How many of the latest images the statistics and the evidence rest on, at most.
         change_t: The value of Student's t at which the spectra have changed, and all starts anew.
@@ -53,6 +54,7 @@ class EvidenceGate(WindowedObjective):
     def __init__(
         self,
         score: Score,
+        batchnorm_score: Score,
         thresholds: Thresholds,
         window: int,
         change_t: float,
@@ -69,8 +71,10 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.probe_every')}."
             )
         require("objective.cluster_weight", cluster_weight, 0, 100)
-        self.score, self.thresholds, self.class_runs = score, thresholds, class_runs
-        self.cluster_weight = cluster_weight
+        score.check("objective.score")
+        batchnorm_score.check("objective.batchnorm_score")
+        self.score, self.batchnorm_score, self.thresholds = score, batchnorm_score, thresholds
+        self.class_runs, self.cluster_weight = class_runs, cluster_weight
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
@@ -145,8 +149,8 @@ class EvidenceGate(WindowedObjective):
                 distance=distance,
             )
             own_statistics = bool(self.bank.early) and not self.can.borrowed
-            found = found._replace(score=self.score(found, own_statistics))
-            found = self.lasting(found, self.window.end)
+            score = self.batchnorm_score if own_statistics else self.score
+            found = self.lasting(found._replace(score=score(found)), self.window.end)
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:

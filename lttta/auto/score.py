@@ -6,32 +6,28 @@ from dataclasses import dataclass
 from lttta.auto.evidence import Evidence
 from lttta.errors import require
 
-# For a model with no statistics of its own, and for one with BatchNorm.
-Weights = tuple[float, float]
-
 
 @dataclass
 class Score:
-    """The weights of two logistic regressions, which the preset describes."""
+    """The weights of a logistic regression, which the preset describes."""
 
-    offset: Weights
-    deepening: Weights
-    blurring: Weights
-    crowding: Weights
-    peak: Weights
-    sharpening: Weights
-    frozen_peak: Weights
-    lean: Weights
-    change: Weights
-    restored: Weights
-    distance: Weights
+    offset: float
+    deepening: float
+    blurring: float
+    crowding: float
+    peak: float
+    sharpening: float = 0
+    frozen_peak: float = 0
+    lean: float = 0
+    change: float = 0
+    restored: float = 0
+    distance: float = 0
 
-    def __post_init__(self) -> None:
-        for name, weights in vars(self).items():
-            for weight in weights:
-                require(f"objective.score.{name}", weight, -1000, 1000)
+    def check(self, setting: str) -> None:
+        for name, weight in vars(self).items():
+            require(f"{setting}.{name}", weight, -1000, 1000)
 
-    def __call__(self, found: Evidence, own_statistics: bool) -> float:
+    def __call__(self, found: Evidence) -> float:
         measures = found._asdict() | {
             "offset": 1,
             # These have no bound, and ever more of them tells ever less.
@@ -41,4 +37,4 @@ class Score:
             "restored": min(math.log(found.restored), 0),
             "distance": math.log1p(found.distance),
         }
-        return sum(weights[own_statistics] * measures[name] for name, weights in vars(self).items())
+        return sum(weight * measures[name] for name, weight in vars(self).items())

@@ -9,6 +9,7 @@ from lttta.auto.decision import (
     LEANS,
     NO_BENEFIT,
     NO_SHIFT,
+    ONE_SCENE,
     SMALL_MODEL,
     UNDECIDED,
     WEIGHING,
@@ -60,6 +61,8 @@ class Thresholds:
             require(f"objective.thresholds.{name}", value, low, high)
 
     def decide(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
+        if found is not None and self._one_scene(found):
+            return ONE_SCENE._replace(suspect=self._suspect(found))
         if before.paused:
             before = before._replace(centred=True, paused=False)
             if found is not None and self._loses_credit(found, before):
@@ -72,6 +75,11 @@ class Thresholds:
         if before.adapting:
             return decision._replace(doubtful=can.blend and not self._promising(found))
         return WEIGHING._replace(suspect=self._suspect(found))
+
+    def _one_scene(self, found: Evidence) -> bool:
+        """Its images hardly differ, or each is like the last. A few can seem so by chance."""
+        related = found.probes > 4 * found.images + self.fewest_images
+        return related or found.lean > self.most_lean * max(1, self.fewest_images / found.probes)
 
     def _loses_credit(self, found: Evidence, before: Decision) -> bool:
         """After a change, centring needs new proof, unless a collapse hides the classes."""
@@ -88,9 +96,7 @@ class Thresholds:
 
         With no blend to soften them, they stop as soon as they seem to do little, or harm.
         """
-        # Many probes that are worth so few images are of one scene, which statistics would erase.
-        one_scene = found is not None and found.probes > 4 * found.images + self.fewest_images
-        goes_on = before.early and not one_scene
+        goes_on = before.early
         if found is not None and found.images >= self.fewest_images / 3 and not can.blend:
             useful = found.change >= self.clear_shift and not self._futile(found)
             goes_on = goes_on and useful and self._may_stay(found, can)
@@ -177,7 +183,7 @@ class Thresholds:
         textures = can.own and found.symmetry >= self.most_symmetry
         doubtful = textures and found.covers and found.early_lean > self.mild_shift
         doubtful = doubtful or found.reference_distance < ALIKE
-        if found.lean > self.most_lean or doubtful and self._risky(found, before):
+        if doubtful and self._risky(found, before):
             return False
         return (
             self._may_stay(found, can) if before.adapting else self._within(4, found.score, found)

@@ -45,7 +45,7 @@ def test_with_no_shift_the_frozen_model_predicts(method, classes, model):
     images, adapted = stream_of("clean", classes=classes)[0], lttta.adapt(model, method)
     logits = torch.cat([adapted(batch) for batch in images.split(32)])
     torch.testing.assert_close(logits, model(images), atol=1e-4, rtol=1e-4)
-    assert adapted.status().startswith(("no shift found", "too few"))
+    assert adapted.status().startswith(("no shift found", "too few", "the images are too alike"))
 
 
 @BOTH
@@ -255,7 +255,8 @@ def test_the_summary_and_tensorboard_say_what_it_does(tmp_path, capsys):
         "objective.cluster_weight=-1",
         "objective.thresholds.hysteresis=0.5",
         "objective.thresholds.staying_benefit=5",
-        "objective.score.peak=[1,1e9]",
+        "objective.score.peak=1e9",
+        "objective.batchnorm_score.lean=1e9",
     ],
 )
 def test_bad_settings_are_refused(setting, stream, tmp_path, capsys):

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import lttta
 from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
-from lttta.auto.decision import NO_BENEFIT, UNDECIDED, WEIGHING, Decision, Options
+from lttta.auto.decision import NO_BENEFIT, ONE_SCENE, UNDECIDED, WEIGHING, Decision, Options
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.lasting import Lasting
 from lttta.auto.recolouring import Recolouring
@@ -26,7 +26,8 @@ from tests.models import digits
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
 PRESET = presets.load("auto")["model"]["objective"]["init_args"]
-THRESHOLDS, SCORE = Thresholds(**PRESET["thresholds"]), Score(**PRESET["score"])
+THRESHOLDS = Thresholds(**PRESET["thresholds"])
+SCORES = Score(**PRESET["score"]), Score(**PRESET["batchnorm_score"])
 ALL = Options(True, True, True)
 
 
@@ -49,7 +50,7 @@ def window_of(seed, classes, shift, content_kept, spectra=None):
 
 def scored(window, own_statistics=False, **changes):
     found = weigh(window)._replace(**changes)
-    return found._replace(score=SCORE(found, own_statistics))
+    return found._replace(score=SCORES[own_statistics](found))
 
 
 def decide(window):
@@ -76,7 +77,7 @@ def test_a_lean_that_the_classes_make_is_left_even_for_textures(seed, classes, c
 @SEEDS
 def test_a_videos_frames_are_too_few_unrelated_images(seed):
     drift = np.random.default_rng(seed).normal(size=(128, BANDS)).cumsum(0)
-    assert decide(window_of(seed, range(1, 10), 8, 0.4, drift)) == UNDECIDED._replace(suspect=True)
+    assert decide(window_of(seed, range(1, 10), 8, 0.4, drift)) == ONE_SCENE._replace(suspect=True)
 
 
 @SEEDS
@@ -261,10 +262,11 @@ def test_after_a_change_centring_needs_new_proof_or_a_collapse(changes, resumes)
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
     found = found._replace(score=0.5)._replace(**changes)
     can, before = Options(False, False, True), Decision("", centred=True, paused=True)
-    waiting = THRESHOLDS.decide(found._replace(images=5), THRESHOLDS.decide(None, before, can), can)
+    few = found._replace(probes=5, images=5)
+    waiting = THRESHOLDS.decide(few, THRESHOLDS.decide(None, before, can), can)
     assert not waiting.adapting
     assert {THRESHOLDS.decide(found, each, can).centred for each in (before, waiting)} == {resumes}
-    assert not THRESHOLDS.decide(found._replace(images=5, windows=1.1), waiting, can).paused
+    assert not THRESHOLDS.decide(few._replace(windows=1.1), waiting, can).paused
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
@@ -440,3 +442,13 @@ def test_a_low_score_asks_for_more_probes_while_it_adapts_too(score, doubtful):
     found = found._replace(change=1, benefit=1, score=score)
     decision = THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL)
     assert decision.late and decision.doubtful == doubtful
+
+
+@pytest.mark.parametrize("probes", [4, 32])
+@pytest.mark.parametrize("repeats", [False, True])
+def test_statistics_never_go_on_into_a_still_scene_even_as_a_run(probes, repeats):
+    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
+    found = found._replace(probes=probes, images=probes, repeats=repeats, change=1, benefit=1)
+    before = Decision("", early=True, balanced=True)
+    assert THRESHOLDS.decide(found._replace(lean=2), before, ALL).early
+    assert not THRESHOLDS.decide(found._replace(lean=10), before, ALL).adapting

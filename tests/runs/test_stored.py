@@ -242,7 +242,8 @@ def test_a_config_takes_todays_score_and_thresholds_unless_those_were_changed(re
     stored["init_args"]["thresholds"] |= changed
     gate = building.build(with_current_parts({"objective": stored})).objective
     today = building.build(presets.load("auto")["model"]).objective
-    assert gate.thresholds == replace(today.thresholds, **changed) and gate.score == today.score
+    assert gate.thresholds == replace(today.thresholds, **changed)
+    assert (gate.score, gate.batchnorm_score) == (today.score, today.batchnorm_score)
 
 
 def test_a_config_from_before_the_score_keeps_its_other_settings():

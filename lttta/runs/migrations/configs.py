@@ -25,7 +25,7 @@ def with_current_parts(parts: Settings) -> Settings:
 def _with_score(gate: Any) -> Any:
     """Before 0.9.0, `auto` had another score, or none, and `least_content` among its thresholds.
 
-    Settings that the user had changed are kept, if they still exist.
+    Settings that the user had changed are kept, if they still exist. The old weights do not.
     """
     settings = gate.get("init_args", {}) if isinstance(gate, dict) else {}
     thresholds = settings.get("thresholds")
@@ -35,8 +35,7 @@ def _with_score(gate: Any) -> Any:
     kept = {name: thresholds[name] for name in thresholds.keys() & today["init_args"]["thresholds"]}
     if "score_error" not in thresholds and kept.get("least_score") == 1:  # The default of 0.7.0.
         del kept["least_score"]
-    settings = settings | {"thresholds": kept, "score": today["init_args"]["score"]}
-    return presets.merge(today, gate | {"init_args": settings})
+    return presets.merge(today, gate | {"init_args": settings | {"thresholds": kept, "score": {}}})
 
 
 def _class_of(part: Any) -> str:
