@@ -38,6 +38,7 @@ def compose(command: str, arguments: list[str]) -> Composition:
     known, flags = _early_parser().parse_known_args(arguments)
     if "-h" in flags or any(flag.partition("=")[0].endswith(("--help", ".help")) for flag in flags):
         return Composition({}, flags, None, None)
+    building.require_whole_lists(flags)
     config: Settings = {}
     for read in _configs(command, known):
         if read.get("method") and "model" in config:

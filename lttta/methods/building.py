@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lttta.core.method import Method
-from lttta.errors import InputError, without_noise
+from lttta.errors import InputError, option, without_noise
 from lttta.methods import presets
 from lttta.methods.presets import Settings
 
@@ -47,8 +47,19 @@ def build(settings: Settings) -> Method:
 def override(settings: Settings, overrides: Mapping[str, Any]) -> Settings:
     """Apply values that are named as the `--model.*` flags are."""
     flags = [f"--model.{name}={_as_typed(value)}" for name, value in overrides.items()]
+    require_whole_lists(flags)
     dumped = _parser().dump(_parse(settings, flags), "json", skip_unset=False, skip_validation=True)
     return json.loads(dumped)["model"]
+
+
+def require_whole_lists(flags: Sequence[str]) -> None:
+    """jsonargparse would take the index for the list's first value, and the value for its next."""
+    for flag in flags:
+        name, _, index = flag.partition("=")[0].rpartition(".")
+        if name.startswith("--") and index.isdigit():
+            raise InputError(
+                f"One value of a list cannot be set alone. Give {option(name[2:])} all its values."
+            )
 
 
 def spelled_out(settings: Settings) -> Settings:

@@ -9,6 +9,7 @@ from torch import nn
 from torchvision.transforms import RandomCrop, RandomHorizontalFlip
 
 import lttta
+from lttta.cli import main
 from lttta.data import digits as data
 from lttta.errors import InputError
 from tests.conftest import built
@@ -99,6 +100,14 @@ def test_probabilities_and_copies_are_refused():
         lttta.adapt(nn.Sequential(tiny(), nn.Softmax(1)), "tent")(BATCHES[0])
     with pytest.raises(InputError, match="state_dict"):
         copy.deepcopy(lttta.adapt(tiny(), "tent"))
+
+
+def test_one_value_of_a_list_is_not_set_alone(stream, tmp_path, capsys):
+    with pytest.raises(InputError, match="optimizer.betas.* all its values"):
+        lttta.adapt(tiny(), "tent", overrides={"optimizer": "Adam", "optimizer.betas.1": 0.5})
+    flags = ["--method=tent", "--model.optimizer=Adam", "--model.optimizer.betas.1", "0.5"]
+    assert main(["test", *stream, *flags, f"--output={tmp_path}"]) == 2
+    assert "--model.optimizer.betas all its values" in capsys.readouterr().err
 
 
 def test_overrides_take_python_values():
