@@ -70,6 +70,8 @@ class Thresholds:
         if found is None or found.images < self._images_needed(found, before):
             return self._meanwhile(found, before, can)
         decision = self._choose(found, before, can)
+        if before.early and not decision.adapting and self._too_soon_to_stop(found):
+            return self._meanwhile(found, before, can)
         if not decision.adapting or self._sure(found):
             return decision
         if before.adapting:
@@ -86,10 +88,16 @@ class Thresholds:
         if found.images < self._images_needed(found, before):
             return found.windows > 1
         collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2
-        return found.covers and not (collapsed and found.score > self.least_score)
+        return found.covers and not (collapsed and self._within(1, found.score, found))
 
     def _images_needed(self, found: Evidence, before: Decision) -> float:
-        return self.fewest_images * (1 + self._risky(found, before))
+        """To leave a frozen model that sees few classes takes more evidence than anything else."""
+        return self.fewest_images * (1 + (self._crowded(found) and not before.adapting))
+
+    def _too_soon_to_stop(self, found: Evidence) -> bool:
+        """The first probes are noisy, and statistics do little harm where the classes are many."""
+        spread = found.frozen_concentration < 2 * self.most_concentration
+        return found.images < 2 * self.fewest_images and spread and found.change > self.mild_shift
 
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         """One shift often follows another, so the early norms go on, and centring only pauses.
@@ -120,8 +128,9 @@ class Thresholds:
         early = can.early and changed and (maybe_many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         centred = maybe_many and not (late or small) and self._centring_helps(found, before, clear)
-        # If the stream's statistics are as good as the model's own, the lean is its own too.
-        unshifted = can.own and found.change < self._mild(before)
+        # If the stream's statistics are as good as the model's own, the lean may be its own too.
+        certain = found.covers and self._within(-3, min(found.score, found.lasting_score), found)
+        unshifted = can.own and found.change < self._mild(before) and not certain
         if unshifted or not (early or centred):
             if can.early and changed and maybe_many and not helps:
                 return NO_BENEFIT
@@ -180,14 +189,13 @@ class Thresholds:
         if self._evident(found):
             return True
         # For textures there is no control, so the model's own statistics must remove the lean.
-        textures = can.own and found.symmetry >= self.most_symmetry
-        doubtful = textures and found.covers and found.early_lean > self.mild_shift
-        doubtful = doubtful or found.reference_distance < ALIKE
-        if doubtful and self._risky(found, before):
+        textures = can.own and found.covers and found.symmetry >= self.most_symmetry
+        if textures and self._crowded(found) and found.early_lean > self.mild_shift:
             return False
-        return (
-            self._may_stay(found, can) if before.adapting else self._within(4, found.score, found)
-        )
+        if before.adapting:
+            return self._may_stay(found, can)
+        alike = found.reference_distance < ALIKE and self._crowded(found)
+        return not alike and self._within(4, found.score, found)
 
     def _sure(self, found: Evidence) -> bool:
         """The score is tried again at every batch, so it needs a wide margin."""
@@ -236,7 +244,3 @@ class Thresholds:
 
     def _crowded(self, found: Evidence) -> bool:
         return found.frozen_concentration > self.most_concentration
-
-    def _risky(self, found: Evidence, before: Decision) -> bool:
-        """To leave a frozen model that sees few classes takes more evidence than anything else."""
-        return self._crowded(found) and not before.adapting

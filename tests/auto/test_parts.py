@@ -253,7 +253,7 @@ def test_only_a_very_high_score_outweighs_a_low_past(score, adapts):
     ("changes", "resumes"),
     [
         ({}, True),
-        ({"score": -0.5}, False),
+        ({"score": -1}, False),
         ({"frozen_concentration": 0.3}, False),
         ({"frozen_concentration": 0.3, "score": 5}, True),
     ],
@@ -362,10 +362,12 @@ def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
         assert weigh(window).restored == pytest.approx(plain * expected, rel=0.03)
 
 
-@pytest.mark.parametrize(("change", "adapts"), [(0.3, False), (0.5, True)])
-def test_a_lean_is_the_models_own_if_its_statistics_still_fit(change, adapts):
+@pytest.mark.parametrize(
+    ("change", "score", "adapts"), [(0.3, 1.5, False), (0.5, 1.5, True), (0.3, 5, True)]
+)
+def test_a_lean_may_be_the_models_own_if_its_statistics_still_fit(change, score, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(score=5, change=change)
+    found = found._replace(score=score, change=change)
     assert THRESHOLDS.decide(found, UNDECIDED, ALL).adapting == adapts
 
 
@@ -452,3 +454,20 @@ def test_statistics_never_go_on_into_a_still_scene_even_as_a_run(probes, repeats
     before = Decision("", early=True, balanced=True)
     assert THRESHOLDS.decide(found._replace(lean=2), before, ALL).early
     assert not THRESHOLDS.decide(found._replace(lean=10), before, ALL).adapting
+
+
+@pytest.mark.parametrize(("early_lean", "stays"), [(0.2, True), (0.9, False)])
+def test_statistics_that_leave_a_textures_lean_stop_whatever_the_score(early_lean, stays):
+    found = weigh(window_of(0, [0], shift=0, content_kept=1))
+    found = found._replace(score=5, change=1, benefit=1, early_lean=early_lean)
+    assert THRESHOLDS.decide(found, Decision("", early=True), ALL).adapting == stays
+
+
+@pytest.mark.parametrize(
+    ("classes", "probes", "stays"),
+    [(range(10), 12, True), (range(10), 24, False), ([0], 12, False)],
+)
+def test_a_few_bad_probes_stop_the_statistics_only_if_the_classes_are_few(classes, probes, stays):
+    found = weigh(window_of(0, classes, shift=0, content_kept=0.4))
+    found = found._replace(probes=probes, images=probes, score=-9, lasting_score=-9, change=1)
+    assert THRESHOLDS.decide(found, Decision("", early=True), ALL).early == stays
