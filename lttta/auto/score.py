@@ -32,7 +32,7 @@ class Score:
             "offset": 1,
             # These have no bound, and ever more of them tells ever less.
             "blurring": min(found.blurring, 0.3),
-            "lean": min(found.lean, 0.6),
+            "lean": min(max(found.lean, 0.45), 0.6),
             "change": found.change / (1 + found.change),
             "restored": min(math.log(found.restored), 0),
             "distance": math.log1p(found.distance),

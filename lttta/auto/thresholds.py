@@ -173,8 +173,9 @@ class Thresholds:
         untestable = not found.covers and found.lean > self._clear(before)
         if can.blend and (can.borrowed or untestable):
             return True
-        # With neither a lean to undo nor a blend to soften them, they may not fall short at all.
-        staying = self.staying_benefit * (can.blend or found.lean > self._mild(before))
+        # With no blend to soften them, they must keep a benefit, or undo a lean with a reference.
+        eased = can.blend or can.borrowed and found.lean > self._mild(before)
+        staying = self.staying_benefit if eased else self.least_benefit / 2
         least = min(self.least_benefit, staying if before.early else inf)
         return found.benefit > least and (can.blend or not self._futile(found))
 

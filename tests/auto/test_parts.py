@@ -327,13 +327,16 @@ def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm)
 
 
 @pytest.mark.parametrize(
-    ("lean", "blend", "stays"), [(0.2, 0, False), (0.2, 1, True), (1, 0, True)]
+    ("lean", "blend", "borrowed", "stays"),
+    [(0.2, 0, 1, False), (0.2, 1, 0, True), (1, 0, 1, True), (1, 0, 0, False)],
 )
-def test_statistics_with_a_slight_shortfall_need_a_lean_or_a_blend_to_stay(lean, blend, stays):
+def test_statistics_with_a_slight_shortfall_need_a_blend_or_a_reference_and_a_lean(
+    lean, blend, borrowed, stays
+):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(score=5, change=1, restored=1, benefit=-0.1, lean=lean)
     before = Decision("", early=True, balanced=True)
-    assert THRESHOLDS.decide(found, before, Options(True, False, blend)).early == stays
+    assert THRESHOLDS.decide(found, before, Options(True, False, blend, borrowed)).early == stays
 
 
 @pytest.mark.parametrize(("lean", "used"), [(0.3, False), (0.7, True)])
