@@ -1,7 +1,7 @@
 """From the evidence to a decision."""
 
 from dataclasses import dataclass
-from math import inf, sqrt
+from math import inf
 
 from lttta.auto.decision import (
     CHANGES,
@@ -17,6 +17,7 @@ from lttta.auto.decision import (
     Options,
 )
 from lttta.auto.evidence import Evidence
+from lttta.auto.margin import Margin
 from lttta.errors import require
 
 # With two or three classes, any scrambling spreads the predictions evenly, and a control's own bias
@@ -72,10 +73,10 @@ class Thresholds:
         decision = self._choose(found, before, can)
         if before.early and not decision.adapting and self._too_soon_to_stop(found):
             return self._meanwhile(found, before, can)
-        if not decision.adapting or self._sure(found):
+        if not decision.adapting or self._evident(found) or self._margin(found).sure:
             return decision
         if before.adapting:
-            return decision._replace(doubtful=can.blend and not self._promising(found))
+            return decision._replace(doubtful=can.blend and not self._margin(found).promising)
         return WEIGHING._replace(suspect=self._suspect(found))
 
     def _one_scene(self, found: Evidence) -> bool:
@@ -88,7 +89,7 @@ class Thresholds:
         if found.images < self._images_needed(found, before):
             return found.windows > 1
         collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2
-        return found.covers and not (collapsed and self._within(1, found.score, found))
+        return found.covers and not (collapsed and self._margin(found).plausible)
 
     def _images_needed(self, found: Evidence, before: Decision) -> float:
         """To leave a frozen model that sees few classes takes more evidence than anything else."""
@@ -129,7 +130,7 @@ class Thresholds:
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         centred = maybe_many and not (late or small) and self._centring_helps(found, before, clear)
         # If the stream's statistics are as good as the model's own, the lean may be its own too.
-        certain = found.covers and self._within(-3, min(found.score, found.lasting_score), found)
+        certain = found.covers and self._margin(found).certain
         unshifted = can.own and found.change < self._mild(before) and not certain
         if unshifted or not (early or centred):
             if can.early and changed and maybe_many and not helps:
@@ -196,31 +197,16 @@ class Thresholds:
         if before.adapting:
             return self._may_stay(found, can)
         alike = found.reference_distance < ALIKE and self._crowded(found)
-        return not alike and self._within(4, found.score, found)
-
-    def _sure(self, found: Evidence) -> bool:
-        """The score is tried again at every batch, so it needs a wide margin."""
-        error = self._error(found)
-        lasting = min(found.score, found.lasting_score) - 2 * error / sqrt(found.windows)
-        return self._evident(found) or max(lasting, found.score - 3 * error) > self.least_score
+        return not alike and self._margin(found).possible
 
     def _may_stay(self, found: Evidence, can: Options) -> bool:
-        """The score may dip, but neither deeply nor for long, nor unblended on a few probes."""
-        if not can.blend and found.images < 2 * self.fewest_images and self._crowded(found):
-            return self._promising(found)
-        lasts = self._within(2, max(found.score, found.lasting_score), found)
-        return lasts and self._within(4, found.score, found) or self._evident(found)
+        """With no blend, a few probes of crowded predictions must be good ones."""
+        few = not can.blend and found.images < 2 * self.fewest_images and self._crowded(found)
+        margin = self._margin(found)
+        return self._evident(found) or (margin.promising if few else margin.holds)
 
-    def _promising(self, found: Evidence) -> bool:
-        return found.score - self._error(found) > self.least_score or self._evident(found)
-
-    def _within(self, errors: float, score: float, found: Evidence) -> bool:
-        """Whether a score falls short by less than so many standard errors."""
-        return score + errors * self._error(found) > self.least_score
-
-    def _error(self, found: Evidence) -> float:
-        """The measures average over the classes too, which helps from about 10 to 100."""
-        return self.score_error / sqrt(found.images * min(max(found.classes / 10, 1), 10))
+    def _margin(self, found: Evidence) -> Margin:
+        return Margin(found, self.least_score, self.score_error)
 
     def _evident(self, found: Evidence) -> bool:
         """Many classes are there to be seen."""
