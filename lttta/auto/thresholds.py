@@ -123,7 +123,7 @@ class Thresholds:
         allowed = self.most_concentration * (1 + before.balanced)
         balanced = maybe_many and found.early_concentration < allowed
         # For objects, the early statistics may stay while the classes come in runs.
-        objects = found.symmetry < self.most_symmetry
+        objects = not self._textures(found)
         runs = before.early and objects and found.repeats and can.blend
         helps = self._statistics_help(found, before, can)
         early = can.early and changed and (maybe_many or runs) and helps
@@ -190,9 +190,10 @@ class Thresholds:
     def _may_hold_many_classes(self, found: Evidence, before: Decision, can: Options) -> bool:
         if self._evident(found):
             return True
-        # For textures there is no control, so the model's own statistics must remove the lean.
-        textures = can.own and found.covers and found.symmetry >= self.most_symmetry
-        if textures and self._crowded(found) and found.early_lean > self.mild_shift:
+        # Where the control tells little, the model's own statistics must remove the lean.
+        blind = self._textures(found) or found.lean > self.most_lean * 2 / 3
+        remains = blind and can.own and self._crowded(found) and found.early_lean > self.mild_shift
+        if remains and not (before.adapting and self._margin(found).sure):
             return False
         if before.adapting:
             return self._may_stay(found, can)
@@ -207,6 +208,9 @@ class Thresholds:
 
     def _margin(self, found: Evidence) -> Margin:
         return Margin(found, self.least_score, self.score_error)
+
+    def _textures(self, found: Evidence) -> bool:
+        return found.covers and found.symmetry > self.most_symmetry
 
     def _evident(self, found: Evidence) -> bool:
         """Many classes are there to be seen."""

@@ -459,11 +459,16 @@ def test_statistics_never_go_on_into_a_still_scene_even_as_a_run(probes, repeats
     assert not THRESHOLDS.decide(found._replace(lean=10), before, ALL).adapting
 
 
-@pytest.mark.parametrize(("early_lean", "stays"), [(0.2, True), (0.9, False)])
-def test_statistics_that_leave_a_textures_lean_stop_whatever_the_score(early_lean, stays):
-    found = weigh(window_of(0, [0], shift=0, content_kept=1))
-    found = found._replace(score=5, change=1, benefit=1, early_lean=early_lean)
-    assert THRESHOLDS.decide(found, Decision("", early=True), ALL).adapting == stays
+@pytest.mark.parametrize(("symmetry", "lean"), [(1, 1), (0.5, 2.5)])
+@pytest.mark.parametrize(("early_lean", "used"), [(0.2, True), (0.9, False)])
+def test_where_the_control_tells_little_the_statistics_must_remove_the_lean(
+    symmetry, lean, early_lean, used
+):
+    found = weigh(window_of(0, [0], shift=0, content_kept=1))._replace(symmetry=symmetry, lean=lean)
+    found = found._replace(change=1, benefit=1, early_lean=early_lean)
+    for before, score in ((UNDECIDED, 5), (Decision("", early=True), 0)):
+        assert THRESHOLDS.decide(found._replace(score=score), before, ALL).adapting == used
+    assert THRESHOLDS.decide(found._replace(score=5), Decision("", early=True), ALL).adapting
 
 
 @pytest.mark.parametrize(
