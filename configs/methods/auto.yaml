@@ -17,34 +17,27 @@ model:
       change_t: 6.0  # At this Student's t between older and newer spectra, the older are dropped.
       probe_every: 8  # One image in this many is probed.
       cluster_weight: 8.0  # The most that similar images' votes count for, in centred logits.
-      score:  # Fitted weights, for models without BatchNorm. It is high if the stream holds many classes.
-        offset: -1.7  # It puts the border between adapting and not at zero.
-        deepening: 17.5  # Upside down, the images crowd into the same classes, or more so.
-        blurring: 15.7  # Upside down, the images differ less, so they differed in content.
-        crowding: -6.5  # The predictions still crowd once the controls' lean is taken out.
-        peak: 4.0  # Each image differs from the others in one class.
-        sharpening: 7.4  # Upside down, one class stands out as much as before, or more.
-      batchnorm_score:  # The same, for models with statistics of their own.
-        offset: -3.0  # As above.
-        deepening: 46.4  # As above.
-        blurring: 3.4  # As above.
-        crowding: -6.5  # As above.
-        peak: 11.6  # As above, under the early statistics.
-        frozen_peak: -4.1  # The frozen logits single out one class as they are.
-        lean: -9.6  # They lean at all. If they hardly do, there are many classes.
-        change: 11.3  # The early statistics change the logits much.
-        restored: 2.1  # They turn the lean into differences between images.
-        distance: 2.9  # The images lie far from the source's statistics.
+      score:  # Fitted weights. It is high if the stream holds many classes.
+        offset: -13.7  # It puts even odds at zero.
+        survival: 9.5  # The lean remains upside down, so it is not the content's.
+        blurring: 14.4  # Upside down, the images differ less, so they differed in content.
+        crowding: -27.9  # The predictions still crowd once the lean is taken out.
+        peak: 7.4  # Each image differs from the others in one class.
+        restored: 7.3  # The early statistics turn the lean into differences between images.
+        change: 2.3  # They change the logits much.
+        distance: 1.6  # The images lie far from the source's statistics.
+        frozen_peak: -3.6  # The frozen logits single out one class as they are.
       thresholds:
         fewest_images: 12  # No decision rests on fewer unrelated, probed images.
         mild_shift: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.
         clear_shift: 0.55  # Below it, a shift gets only the early statistics, in an even blend.
         most_concentration: 0.065  # Beyond it, predictions crowd into a few classes.
-        least_score: 0.0  # It starts well above this score, and stops well below it.
+        least_score: 0.0  # It leaves the frozen model at a score two standard errors above this.
+        staying_score: -2.5  # It returns to the frozen model at one standard error below this.
         score_error: 6.5  # The score's standard error is this, over the root of the probed images.
         least_benefit: 0.1  # The stream's statistics start above this benefit.
         staying_benefit: -0.25  # They stop below this one.
-        most_symmetry: 0.8  # Beyond it, the classes look alike upside down: they are textures.
+        least_content: 1.3  # Below it, the classes look alike upside down: they are textures.
         most_lean: 3.0  # Beyond it, the images are too alike to tell a shift from a class.
         most_view_noise: 0.8  # Beyond it, a mirror changes the class, and is not averaged in.
         hysteresis: 1.15  # While adapting, the two sizes of shift ease by this factor.

@@ -22,7 +22,7 @@ class Centring(nn.Module):
         self.clusters = Clusters(change_t)
 
     def measure(self, window: Window, frozen_share: float, lean: float, all_rare: bool) -> None:
-        """The offset is the mean logits, less the part of them that the controls lose.
+        """The offset is the controls' mean.
 
         Args:
             frozen_share: Of the logits to be centred. The rest are under the early statistics.

@@ -34,7 +34,7 @@ class Decision(NamedTuple):
         by_likeness: Whether similar images count for more in the statistics.
         frozen_share: The frozen model's share of the logits.
         suspect: Whether the predictions crowd for a reason that may be a shift's.
-        doubtful: Whether the score is so near its threshold that more probes would help.
+        doubtful: Whether only the score's error keeps it frozen, so that more probes would help.
         paused: Whether it was only centring until a change, and awaits the evidence to go on.
     """
 

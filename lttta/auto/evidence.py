@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lttta.auto.spectra import serial_correlation
-from lttta.auto.window import Window
+from lttta.auto.window import KINDS, Window
 
 TINY = 1e-9
-# A softmax of logits at this deviation is a prediction that few images measure less noisily.
-SOFT_DEVIATION = 4
+# A model that hardly notices the view may hardly notice the control either. So the control is held
+# against a disturbance of at least this share of the spread.
+LEAST_VIEW_NOISE = 0.35
 
 
 class Evidence(NamedTuple):
@@ -24,13 +25,10 @@ class Evidence(NamedTuple):
         early_lean: The same under the stream's early statistics.
         median_lean: The frozen model's, by medians, which a mix of classes moves far less.
         survival: The share of the frozen model's lean which remains upside down.
-        deepening: How much more the controls crowd into the images' classes than the images do.
-        sharpening: How much more their logits single out one class.
-        crowding: How far the frozen predictions still crowd once the controls' mean is subtracted.
         blurring: The logarithm of how far upside down narrows the differences between images.
-        peak: How far each image's difference from the mean singles out one class.
+        peak: How far each image's difference from the mean singles out one class, with its view.
         frozen_peak: The same for the frozen logits, as they are.
-        symmetry: The share of the differences between images that remains upside down.
+        content: How many times more the control disturbs logits than the view does, by variance.
         view_noise: The view's disturbance, against the spread.
         change: What the stream's early statistics change, against the size of the frozen logits.
         restored: The spread under those statistics, against the same. The view's, if it is wider.
@@ -39,6 +37,7 @@ class Evidence(NamedTuple):
         agreement: The share of the predictions that those statistics leave alone.
         frozen_concentration: How far the frozen model's predictions crowd into few classes.
         early_concentration: The same under the stream's early statistics.
+        centred_concentration: The same once the controls' mean is subtracted too.
         serial: Whether neighbouring images get similar logits.
         repeats: Whether the predictions come in runs of a class.
         reference_distance: From the reference's spectra, in its deviations. NaN with none.
@@ -55,13 +54,11 @@ class Evidence(NamedTuple):
     early_lean: float
     median_lean: float
     survival: float
-    deepening: float
-    sharpening: float
-    crowding: float
     blurring: float
     peak: float
     frozen_peak: float
-    symmetry: float
+    content: float
+    view_noise: float
     change: float
     restored: float
     benefit: float
@@ -69,8 +66,8 @@ class Evidence(NamedTuple):
     agreement: float
     frozen_concentration: float
     early_concentration: float
+    centred_concentration: float
     serial: bool
-    view_noise: float = 0
     repeats: bool = False
     reference_distance: float = math.nan
     distance: float = 0
@@ -80,51 +77,49 @@ class Evidence(NamedTuple):
 
 
 def weigh(window: Window) -> Evidence | None:
-    """None until two images have had each probe. Views sharpen it, where there are any."""
-    (frozen,), (early,) = window.of("frozen"), window.of("early")
+    """None until every kind of probe has been made twice."""
+    (frozen,), (early,), (views,), (controls,) = map(window.of, KINDS[:4])
     before, after = window.of("frozen", "early")
-    upright, lost = window.of("frozen", "control")
-    probes, classes, turned = min(len(before), len(upright)), frozen.shape[1], upright - lost
+    probes = min(len(before), len(views), len(controls))
     if probes < 2:
         return None
+    lean, spread = frozen.mean(0), max(_spread(frozen), _spread(early))
+    lean_squared = float(np.square(lean).sum()) + TINY
+    lost, varied = controls.mean(0), _about_mean(early)
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
+    upright, turned = (_lengths(_about_mean(z)).mean() for z in window.probed("control"))
+    seen, moved = window.probed("view")
+    # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
+    revived = max(1, _spread(moved) / _spread(seen))
     # Medians, since a few images of other classes would pass for a wide spread.
     restored = np.median(_lengths(_about_mean(after))) / np.median(_lengths(before))
     plain, late = window.of("frozen", "late")
-    found = Evidence(
-        classes=classes,
+    return Evidence(
+        classes=len(lean),
         probes=probes,
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
-        covers=len(early) >= classes,
+        covers=len(early) >= len(lean),
         lean=_lean(frozen),
         early_lean=_lean(early),
-        median_lean=float(np.median(frozen, 0).std()) * math.sqrt(classes) / _spread(frozen),
-        survival=_slope(turned.mean(0), upright.mean(0)),
-        deepening=_deepening(upright, turned),
-        sharpening=_skewness(turned) - _skewness(upright),
-        crowding=_crowding(_about_mean(frozen) + lost.mean(0)),
-        blurring=math.log(_mean_distance(upright) / _mean_distance(turned)),
-        symmetry=_slope(_about_mean(turned), _about_mean(upright)),
-        peak=_peak(early),
+        median_lean=float(np.median(frozen, 0).std()) * math.sqrt(len(lean)) / _spread(frozen),
+        survival=1 - float((lost * lean).sum()) / lean_squared,
+        blurring=math.log(upright / turned),
+        peak=_skewness(varied)
+        + _skewness(_about_mean(seen + moved))
+        - _skewness(_about_mean(seen)),
         frozen_peak=_skewness(frozen),
+        content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
+        view_noise=_spread(views) / spread,
         change=_size(after - before) / _size(before),
-        restored=float(restored),
+        restored=revived * float(restored),
         benefit=_benefit(before, after),
         late_benefit=_benefit(plain, late) if 4 * len(late) >= window.size else math.nan,
         agreement=float((before.argmax(1) == after.argmax(1)).mean()),
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
+        centred_concentration=concentration(varied + lost),
         serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
-    )
-    seen, moved = window.of("early", "view")
-    if len(seen) < 2:
-        return found
-    return found._replace(
-        peak=found.peak + _peak(seen - moved / 2) - _peak(seen),
-        # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
-        restored=found.restored * max(1, _spread(seen - moved) / _spread(seen)),
-        view_noise=_spread(moved) / max(_spread(frozen), _spread(early)),
     )
 
 
@@ -135,43 +130,9 @@ def concentration(logits: np.ndarray) -> float:
     return float((times * (times - 1)).sum() / (count * (count - 1)) - 1 / classes)
 
 
-def _deepening(upright: np.ndarray, turned: np.ndarray) -> float:
-    """Without their content, images fall further into a shift's classes, and out of their own."""
-    own, controls = (_soft_predictions(each).mean(0) for each in (upright, turned))
-    chance = 1 / len(own)
-    return _root(own @ controls - chance) - _root(own @ own - chance)
-
-
-def _crowding(logits: np.ndarray) -> float:
-    soft, (count, classes) = _soft_predictions(logits), logits.shape
-    pairs = np.square(soft.sum(0)).sum() - np.square(soft).sum()
-    return _root(pairs / (count * (count - 1)) - 1 / classes)
-
-
-def _soft_predictions(logits: np.ndarray) -> np.ndarray:
-    scaled = logits * (SOFT_DEVIATION / (logits.std(1, keepdims=True) + TINY))
-    odds = np.exp(np.maximum(scaled - scaled.max(1, keepdims=True), -20))
-    return odds / odds.sum(1, keepdims=True)
-
-
-def _root(excess: float) -> float:
-    return math.sqrt(max(excess, 0))
-
-
-def _mean_distance(logits: np.ndarray) -> float:
-    return float(_lengths(_about_mean(logits)).mean())
-
-
 def _benefit(before: np.ndarray, after: np.ndarray) -> float:
-    return _peak(after) - _peak(before) + _lean(before) - _lean(after)
-
-
-def _peak(logits: np.ndarray) -> float:
-    return _skewness(_about_mean(logits))
-
-
-def _slope(of: np.ndarray, on: np.ndarray) -> float:
-    return float((of * on).sum() / (np.square(on).sum() + TINY))
+    sharpening = _skewness(_about_mean(after)) - _skewness(_about_mean(before))
+    return sharpening + _lean(before) - _lean(after)
 
 
 def _lean(logits: np.ndarray) -> float:

@@ -1,8 +1,9 @@
-"""The score, which one window gives poorly, pooled over a longer time."""
+"""Measures that one window gives poorly, pooled over a longer time."""
 
 import math
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from lttta.auto.evidence import Evidence
@@ -12,9 +13,11 @@ MOST_WINDOWS = math.e
 
 
 class Lasting(nn.Module):
-    def __init__(self, window: int) -> None:
+    def __init__(self, window: int, fewest_images: int) -> None:
         super().__init__()
-        self.window, self.score = window, 0.0
+        self.window, self.fewest_images = window, fewest_images
+        self.content = np.zeros(2)  # Fading sums of images, and of the logarithm of the content.
+        self.score = 0.0
         self.changed_at = self.seen = 0  # In images since the stream began.
 
     def forward(self, found: Evidence, seen: int) -> Evidence:
@@ -24,10 +27,17 @@ class Lasting(nn.Module):
         pools = age > max(self.window, count) and math.isfinite(self.score)
         self.score = kept * self.score + (1 - kept) * found.score if pools else found.score
         windows = min(max(1, age / self.window), MOST_WINDOWS)
-        return found._replace(lasting_score=self.score, windows=windows)
+        found = found._replace(lasting_score=self.score, windows=windows)
+        if found.images < self.fewest_images:
+            return found
+        # Whether the classes are objects outlasts a change.
+        self.content = self.content * kept + count * np.array([1, math.log(found.content)])
+        return found._replace(content=math.exp(self.content[1] / self.content[0]))
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"score": self.score, "changed_at": self.changed_at, "seen": self.seen}
+        numbers = {"score": self.score, "changed_at": self.changed_at, "seen": self.seen}
+        return {"content": self.content.tolist(), **numbers}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.score, self.changed_at, self.seen = state["score"], state["changed_at"], state["seen"]
+        self.content, self.score = np.array(state["content"]), state["score"]
+        self.changed_at, self.seen = state["changed_at"], state["seen"]

@@ -28,9 +28,9 @@ from lttta.errors import InputError, option, require
 
 PIECE = 32
 LOGGED = (
-    *("score", "lasting_score", "benefit", "late_benefit", "lean", "symmetry", "change"),
-    *("early_concentration", "deepening", "blurring", "crowding", "peak", "sharpening"),
-    *("frozen_peak", "restored", "distance", "median_lean", "survival"),
+    *("score", "lasting_score", "benefit", "late_benefit", "lean", "content", "change"),
+    *("early_concentration", "survival", "blurring", "centred_concentration", "peak"),
+    *("restored", "distance", "frozen_peak", "median_lean"),
 )
 
 
@@ -39,7 +39,6 @@ class EvidenceGate(WindowedObjective):
 
     Args:
         score: What each measure counts for.
-        batchnorm_score: The same, for a model that has statistics of its own.
         thresholds: What counts as evidence.
         window: How many of the latest images the statistics and the evidence rest on, at most.
         change_t: The value of Student's t at which the spectra have changed, and all starts anew.
@@ -54,7 +53,6 @@ class EvidenceGate(WindowedObjective):
     def __init__(
         self,
         score: Score,
-        batchnorm_score: Score,
         thresholds: Thresholds,
         window: int,
         change_t: float,
@@ -71,10 +69,8 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.probe_every')}."
             )
         require("objective.cluster_weight", cluster_weight, 0, 100)
-        score.check("objective.score")
-        batchnorm_score.check("objective.batchnorm_score")
-        self.score, self.batchnorm_score, self.thresholds = score, batchnorm_score, thresholds
-        self.class_runs, self.cluster_weight = class_runs, cluster_weight
+        self.score, self.thresholds, self.class_runs = score, thresholds, class_runs
+        self.cluster_weight = cluster_weight
 
     def prepare(self, learner: LearnerView) -> None:
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
@@ -89,7 +85,7 @@ class EvidenceGate(WindowedObjective):
         if self.steady:
             plan_sizes(learner, self.bank)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
-        self.lasting = Lasting(self.size)
+        self.lasting = Lasting(self.size, self.thresholds.fewest_images)
         # The image at which adapting began or ended, and how many it has been applied to.
         self.since = self.adapted = 0
 
@@ -129,16 +125,17 @@ class EvidenceGate(WindowedObjective):
         numbers = np.arange(window.end - len(passes.images), window.end)
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
+        network = self._network if self.schedule.in_turn(len(numbers)) else "early"
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
             Request("frozen", rows=pairs),
             Request("early", rows=pairs),
-            Request("early", "view", views),
-            Request("frozen", "control", controls),
+            Request(network, "view", views),
+            Request(network, "control", controls),
         )
-        passes.probe("early", "view", views)
-        passes.probe("frozen", "control", controls)
-        return bool((pairs | controls).any())
+        passes.probe(network, "view", views)
+        passes.probe(network, "control", controls)
+        return bool((pairs | views | controls).any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
         found, before = weigh(self.window), self.decision
@@ -149,8 +146,8 @@ class EvidenceGate(WindowedObjective):
                 distance=distance,
             )
             own_statistics = bool(self.bank.early) and not self.can.borrowed
-            score = self.batchnorm_score if own_statistics else self.score
-            found = self.lasting(found._replace(score=score(found)), self.window.end)
+            found = found._replace(score=self.score(found, own_statistics))
+            found = self.lasting(found, self.window.end)
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         decision = self.decision = self.thresholds.decide(found, before, self.can)
         if decision.adapting != before.adapting:

@@ -1,5 +1,6 @@
 """The forward passes over one batch, each made only for the images that need it, and only once."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,13 @@ from lttta.auto.window import Window
 from lttta.core.parts import LearnerView
 from lttta.core.transfers import Tree, download, rows_of, upload
 
-# Only the frozen model takes controls.
-FORMS = {"image": lambda images: images, "view": mirrored, "control": upside_down}
+# How each form is made, whose statistics it takes, and whether it adds to them. A control has its
+# image's style.
+FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
+    "image": (lambda images: images, 0, True),
+    "control": (upside_down, 0, False),
+    "view": (mirrored, 1, True),
+}
 # The early norms need images of the very same shift, so their kernel is this much narrower. The
 # late ones need many images, to even out the classes, so theirs is this much wider.
 NARROWING = 4
@@ -93,13 +99,13 @@ class Passes:
         return self(network) if done.all() else None
 
     def _run(self, network: str, forms: dict[str, np.ndarray]) -> None:
-        images = [FORMS[form](rows_of(self.images, rows)) for form, rows in forms.items()]
+        images = [FORMS[form][0](rows_of(self.images, rows)) for form, rows in forms.items()]
         groups = []
         if network != "frozen":
             kernels = (NARROWING, 1 / NARROWING)[: 1 + (network == "late")]
             likeness = [self._likeness(narrowing) for narrowing in kernels]
             groups = [
-                Group(self.slots[rows], [each[rows] for each in likeness], int(form == "view"))
+                Group(self.slots[rows], [each[rows] for each in likeness], *FORMS[form][1:])
                 for form, rows in forms.items()
             ]
         model = self.learner.frozen if network == "frozen" else self.learner.network

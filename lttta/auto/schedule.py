@@ -19,7 +19,7 @@ class Probes(NamedTuple):
 class Schedule(nn.Module):
     """One image in `every`, and a burst after each change or while the score is in doubt.
 
-    If `steady`, a burst is spread out, and there are no views.
+    If `steady`, a burst is spread out.
     """
 
     def __init__(self, every: int, window: int, steady: bool, has_statistics: bool) -> None:
@@ -35,20 +35,23 @@ class Schedule(nn.Module):
     def forward(self, numbers: np.ndarray, changed_at: int, decision: Decision) -> Probes:
         self.credit = min(self.most_credit, self.credit + len(numbers) / self.every / 2)
         burst = numbers < changed_at + self.burst * (1 + self.steady)
-        # A steady burst adds one pass to each image, and the other kind three.
+        # A steady burst adds one pass to about every other image, and the other kind three.
         price = 1 / 4 if self.steady else 1
         if self.steady or not decision.adapting:
             burst = self._afford(burst, price, reserve=0)
         if decision.doubtful:  # It leaves enough for the next change.
             burst |= self._afford(~burst, 1, reserve=price * self.burst * (1 + self.steady))
         if self.steady:
-            every = np.where(burst, min(2, self.every), self.every)
-            # They take turns, unless the control's image needs the frozen pass as well.
-            turn = 0 if decision.early else every // 2
-            return Probes(numbers % every == 0, np.zeros_like(burst), numbers % every == turn)
+            every = np.where(burst, min(3, self.every), self.every)
+            turns = (1, 0, 2) if self.in_turn(len(numbers)) else (1, 1, 1)
+            return Probes(*(numbers % every == every * turn // 3 for turn in turns))
         # While adapting, the prediction makes most of the probes' passes.
         often = decision.adapting and not decision.late
         return Probes(*[burst | (numbers % (2 if often else self.every) == 0)] * 3)
+
+    def in_turn(self, images: int) -> bool:
+        """Whether each kind of probe has images of its own, so that no frame takes two."""
+        return self.steady and images <= len(Probes._fields)
 
     def _afford(self, wanted: np.ndarray, price: float, reserve: float) -> np.ndarray:
         granted = wanted & (wanted.cumsum() * price <= self.credit - reserve)

@@ -3,38 +3,47 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from lttta.auto.evidence import Evidence
 from lttta.errors import require
 
 
 @dataclass
 class Score:
-    """The weights of a logistic regression, which the preset describes."""
+    """The weights of a logistic regression, which the preset describes.
+
+    Each measure is clipped where more of it is no further evidence.
+    """
 
     offset: float
-    deepening: float
+    survival: float
     blurring: float
     crowding: float
     peak: float
-    sharpening: float = 0
-    frozen_peak: float = 0
-    lean: float = 0
-    change: float = 0
-    restored: float = 0
-    distance: float = 0
+    restored: float
+    change: float
+    distance: float
+    frozen_peak: float
 
-    def check(self, setting: str) -> None:
-        for name, weight in vars(self).items():
-            require(f"{setting}.{name}", weight, -1000, 1000)
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(f"objective.score.{name}", value, -1000, 1000)
 
-    def __call__(self, found: Evidence) -> float:
-        measures = found._asdict() | {
-            "offset": 1,
-            # These have no bound, and ever more of them tells ever less.
-            "blurring": min(found.blurring, 0.3),
-            "lean": min(max(found.lean, 0.45), 0.6),
-            "change": found.change / (1 + found.change),
-            "restored": min(math.log(found.restored), 0),
-            "distance": math.log1p(found.distance),
-        }
-        return sum(weight * measures[name] for name, weight in vars(self).items())
+    def __call__(self, found: Evidence, own_statistics: bool) -> float:
+        """The last four measures compare with the statistics that the model was trained with."""
+        score = (
+            self.offset
+            + self.survival * np.clip(found.survival, 0.5, 1.15)
+            + self.blurring * np.clip(found.blurring, -0.2, 0.3)
+            + self.crowding * np.clip(found.centred_concentration, 0, 0.15)
+            + self.peak * min(found.peak, 1.3 if own_statistics else 0.8)
+        )
+        if own_statistics:
+            score += (
+                self.restored * min(math.log(found.restored), 0)
+                + self.change * min(found.change, 1)
+                + self.distance * min(found.distance, 2)
+                + self.frozen_peak * min(found.frozen_peak, 1.5)
+            )
+        return float(score)

@@ -1,7 +1,7 @@
 """From the evidence to a decision."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, sqrt
 
 from lttta.auto.decision import (
     CHANGES,
@@ -17,7 +17,6 @@ from lttta.auto.decision import (
     Options,
 )
 from lttta.auto.evidence import Evidence
-from lttta.auto.margin import Margin
 from lttta.errors import require
 
 # With two or three classes, any scrambling spreads the predictions evenly, and a control's own bias
@@ -40,18 +39,20 @@ class Thresholds:
     clear_shift: float
     most_concentration: float
     least_score: float
+    staying_score: float
     least_benefit: float
     staying_benefit: float
-    most_symmetry: float
+    least_content: float
     most_lean: float
     most_view_noise: float
     hysteresis: float
     least_frozen_share: float
-    score_error: float
+    score_error: float = 6.5
 
     def __post_init__(self) -> None:
         ranges = {
             "least_score": (-1000, 1000),
+            "staying_score": (-1000, 0),
             "least_benefit": (-1000, 1000),
             "staying_benefit": (-1000, 0),
             "hysteresis": (1, 10),
@@ -66,39 +67,32 @@ class Thresholds:
             return ONE_SCENE._replace(suspect=self._suspect(found))
         if before.paused:
             before = before._replace(centred=True, paused=False)
-            if found is not None and self._loses_credit(found, before):
+            if found is not None and self._loses_credit(found, before, can):
                 before = UNDECIDED
-        if found is None or found.images < self._images_needed(found, before):
+        if found is None or found.images < self._images_needed(found, before, can):
             return self._meanwhile(found, before, can)
         decision = self._choose(found, before, can)
-        if before.early and not decision.adapting and self._too_soon_to_stop(found):
-            return self._meanwhile(found, before, can)
-        if not decision.adapting or self._evident(found) or self._margin(found).sure:
-            return decision
-        if before.adapting:
-            return decision._replace(doubtful=can.blend and not self._margin(found).promising)
-        return WEIGHING._replace(suspect=self._suspect(found))
+        if decision.adapting and not (before.adapting or self._sure(found)):
+            return WEIGHING._replace(suspect=self._suspect(found))
+        return decision
 
     def _one_scene(self, found: Evidence) -> bool:
         """Its images hardly differ, or each is like the last. A few can seem so by chance."""
         related = found.probes > 4 * found.images + self.fewest_images
         return related or found.lean > self.most_lean * max(1, self.fewest_images / found.probes)
 
-    def _loses_credit(self, found: Evidence, before: Decision) -> bool:
+    def _loses_credit(self, found: Evidence, before: Decision, can: Options) -> bool:
         """After a change, centring needs new proof, unless a collapse hides the classes."""
-        if found.images < self._images_needed(found, before):
+        if found.images < self._images_needed(found, before, can):
             return found.windows > 1
-        collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2
-        return found.covers and not (collapsed and self._margin(found).plausible)
+        collapsed = found.frozen_concentration + 1 / found.classes > 1 / 2 and found.survival > 1
+        return found.covers and not collapsed
 
-    def _images_needed(self, found: Evidence, before: Decision) -> float:
-        """To leave a frozen model that sees few classes takes more evidence than anything else."""
-        return self.fewest_images * (1 + (self._crowded(found) and not before.adapting))
-
-    def _too_soon_to_stop(self, found: Evidence) -> bool:
-        """The first probes are noisy, and statistics do little harm where the classes are many."""
-        spread = found.frozen_concentration < 2 * self.most_concentration
-        return found.images < 2 * self.fewest_images and spread and found.change > self.mild_shift
+    def _images_needed(self, found: Evidence, before: Decision, can: Options) -> float:
+        """Steady probes come slowly, so after a change a good score serves a little sooner."""
+        promising = found.score > self.least_score or self._evident(found)
+        hasty = before.adapting and promising and not can.blend
+        return self.fewest_images * (2 / 3 if hasty else 1 + self._risky(found, before))
 
     def _meanwhile(self, found: Evidence | None, before: Decision, can: Options) -> Decision:
         """One shift often follows another, so the early norms go on, and centring only pauses.
@@ -123,15 +117,13 @@ class Thresholds:
         allowed = self.most_concentration * (1 + before.balanced)
         balanced = maybe_many and found.early_concentration < allowed
         # For objects, the early statistics may stay while the classes come in runs.
-        objects = not self._textures(found)
-        runs = before.early and objects and found.repeats and can.blend
+        runs = before.early and found.content > self.least_content and found.repeats and can.blend
         helps = self._statistics_help(found, before, can)
         early = can.early and changed and (maybe_many or runs) and helps
         late = early and can.late and balanced and clear and not (found.repeats or found.serial)
         centred = maybe_many and not (late or small) and self._centring_helps(found, before, clear)
-        # If the stream's statistics are as good as the model's own, the lean may be its own too.
-        certain = found.covers and self._margin(found).certain
-        unshifted = can.own and found.change < self._mild(before) and not certain
+        # If the stream's statistics are as good as the model's own, the lean is its own too.
+        unshifted = can.own and found.change < self._mild(before)
         if unshifted or not (early or centred):
             if can.early and changed and maybe_many and not helps:
                 return NO_BENEFIT
@@ -146,7 +138,7 @@ class Thresholds:
             centred,
             balanced,
             mirrored=found.view_noise < self.most_view_noise,
-            by_likeness=objects,
+            by_likeness=found.content > self.least_content,
             frozen_share=share if clear else 0.5,
         )
 
@@ -174,9 +166,8 @@ class Thresholds:
         untestable = not found.covers and found.lean > self._clear(before)
         if can.blend and (can.borrowed or untestable):
             return True
-        # With no blend to soften them, they must keep a benefit, or undo a lean with a reference.
-        eased = can.blend or can.borrowed and found.lean > self._mild(before)
-        staying = self.staying_benefit if eased else self.least_benefit / 2
+        # With neither a lean to undo nor a blend to soften them, they may not fall short at all.
+        staying = self.staying_benefit * (can.blend or found.lean > self._mild(before))
         least = min(self.least_benefit, staying if before.early else inf)
         return found.benefit > least and (can.blend or not self._futile(found))
 
@@ -184,33 +175,42 @@ class Thresholds:
         leans = found.lean > self._mild(before)
         if not found.covers:
             return leans and clear
-        typical = found.median_lean > self._mild(before)
-        return leans and typical and found.frozen_concentration >= EVEN
+        leans = leans and found.median_lean > self._mild(before)
+        # Centring spreads a shift's predictions, and leaves those of half the classes as they are.
+        spreads = found.centred_concentration < found.frozen_concentration / 2
+        return leans and (spreads or before.adapting) and found.frozen_concentration >= EVEN
 
     def _may_hold_many_classes(self, found: Evidence, before: Decision, can: Options) -> bool:
         if self._evident(found):
             return True
-        # Where the control tells little, the model's own statistics must remove the lean.
-        blind = self._textures(found) or found.lean > self.most_lean * 2 / 3
-        remains = blind and can.own and self._crowded(found) and found.early_lean > self.mild_shift
-        if remains and not (before.adapting and self._margin(found).sure):
+        # For textures there is no control, so the model's own statistics must remove the lean.
+        textures = can.own and found.content <= self.least_content
+        doubtful = textures and found.covers and found.early_lean > self.mild_shift
+        doubtful = doubtful or found.reference_distance < ALIKE
+        if doubtful and self._risky(found, before):
             return False
-        if before.adapting:
-            return self._may_stay(found, can)
-        alike = found.reference_distance < ALIKE and self._crowded(found)
-        return not alike and self._margin(found).possible
+        if self._possible(found.score, found):
+            return True
+        return before.adapting and self._may_stay(found, can)
+
+    def _sure(self, found: Evidence) -> bool:
+        """The score is tried again at every batch, so it needs a wide margin."""
+        error = self._error(found)
+        lasting = min(found.score, found.lasting_score) - 2 * error / sqrt(found.windows)
+        return self._evident(found) or max(lasting, found.score - 3 * error) > self.least_score
 
     def _may_stay(self, found: Evidence, can: Options) -> bool:
-        """With no blend, a few probes of crowded predictions must be good ones."""
-        few = not can.blend and found.images < 2 * self.fewest_images and self._crowded(found)
-        margin = self._margin(found)
-        return self._evident(found) or (margin.promising if few else margin.holds)
+        """With the model's own statistics the score has more to go by, and may only dip."""
+        lasts = not can.own or self._possible(max(found.score, found.lasting_score), found)
+        stays = lasts and found.score + self._error(found) > self.staying_score
+        return stays or self._evident(found)
 
-    def _margin(self, found: Evidence) -> Margin:
-        return Margin(found, self.least_score, self.score_error)
+    def _possible(self, score: float, found: Evidence) -> bool:
+        return score + 2 * self._error(found) > self.least_score
 
-    def _textures(self, found: Evidence) -> bool:
-        return found.covers and found.symmetry > self.most_symmetry
+    def _error(self, found: Evidence) -> float:
+        """The measures average over the classes too, which helps from about 10 to 100."""
+        return self.score_error / sqrt(found.images * min(max(found.classes / 10, 1), 10))
 
     def _evident(self, found: Evidence) -> bool:
         """Many classes are there to be seen."""
@@ -235,3 +235,7 @@ class Thresholds:
 
     def _crowded(self, found: Evidence) -> bool:
         return found.frozen_concentration > self.most_concentration
+
+    def _risky(self, found: Evidence, before: Decision) -> bool:
+        """To leave a frozen model that sees few classes takes more evidence than anything else."""
+        return self._crowded(found) and not before.adapting

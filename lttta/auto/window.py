@@ -8,8 +8,8 @@ from torch import nn
 
 from lttta.auto.spectra import BANDS, distances
 
-# Logits under the source's and the stream's early statistics; the latter less the view's; the
-# former less the control's; and the logits under the stream's statistics in all norms.
+# Logits under the source's and the stream's early statistics, then an image's less its view's and
+# less its control's, then the logits under the stream's statistics in all norms.
 KINDS = ("frozen", "early", "view", "control", "late")
 # A class that the model masks out with a logit beyond this would rule every mean.
 MASKED = 1e3
@@ -66,6 +66,13 @@ class Window(nn.Module):
         rows = [KINDS.index(kind) for kind in kinds]
         slots = self.slots[self.known[rows][:, self.slots].all(0)]
         return [self.logits[row, slots] for row in rows]
+
+    def probed(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """The logits of the images that had a view or a control, and those of that copy."""
+        slots = self.slots[self.known[KINDS.index(kind), self.slots]]
+        frozen, early = self.logits[:2, slots]
+        images = np.where(self.known[1, slots, None], early, frozen)
+        return images, images - self.logits[KINDS.index(kind), slots]
 
     def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:
         """A weighted mean of the known logits, for each row of weights over the slots.

@@ -17,9 +17,10 @@ EAGER = {"objective.probe_every": 2} | {
         "clear_shift": 0,
         "most_concentration": 9,
         "least_score": -999,
+        "staying_score": -999,
         "least_benefit": -999,
         "staying_benefit": -999,
-        "most_symmetry": 99,
+        "least_content": 0,
         "most_lean": 1e9,
         "most_view_noise": 99,
     }.items()

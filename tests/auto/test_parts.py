@@ -26,8 +26,7 @@ from tests.models import digits
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
 PRESET = presets.load("auto")["model"]["objective"]["init_args"]
-THRESHOLDS = Thresholds(**PRESET["thresholds"])
-SCORES = Score(**PRESET["score"]), Score(**PRESET["batchnorm_score"])
+THRESHOLDS, SCORE = Thresholds(**PRESET["thresholds"]), Score(**PRESET["score"])
 ALL = Options(True, True, True)
 
 
@@ -50,7 +49,7 @@ def window_of(seed, classes, shift, content_kept, spectra=None):
 
 def scored(window, own_statistics=False, **changes):
     found = weigh(window)._replace(**changes)
-    return found._replace(score=SCORES[own_statistics](found))
+    return found._replace(score=SCORE(found, own_statistics))
 
 
 def decide(window):
@@ -182,7 +181,7 @@ def test_statistics_that_bring_the_classes_back_are_used_unless_the_reference_is
 @SEEDS
 def test_a_few_images_of_other_classes_do_not_pass_for_many_classes(seed):
     pure, mostly = (window_of(seed, [0] * 200 + rare, 0, 1) for rare in ([], [1, 2, 3, 4, 5]))
-    assert scored(mostly, True).score < scored(pure, True).score + 3 < -2
+    assert scored(mostly, True).score < scored(pure, True).score + 3 < THRESHOLDS.staying_score
 
 
 @SEEDS
@@ -236,7 +235,7 @@ def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
     """Each batch replaces an eighth of the window's probes."""
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(images=32)
     draws = np.random.default_rng(seed).normal(-2, THRESHOLDS.score_error / 2, 3000)
-    scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256)
+    scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256, 12)
     pooled = [lasting(found._replace(score=s), 32 * (n + 1)) for n, s in enumerate(scores)][24:]
     decide = partial(THRESHOLDS.decide, before=UNDECIDED, can=Options(False, False, True))
     assert scores[24:].max() > 1 and not any(decide(each).adapting for each in pooled)
@@ -253,26 +252,30 @@ def test_only_a_very_high_score_outweighs_a_low_past(score, adapts):
     ("changes", "resumes"),
     [
         ({}, True),
-        ({"score": -1}, False),
+        ({"score": -6}, False),
+        ({"survival": 0.95}, False),
         ({"frozen_concentration": 0.3}, False),
         ({"frozen_concentration": 0.3, "score": 5}, True),
     ],
 )
 def test_after_a_change_centring_needs_new_proof_or_a_collapse(changes, resumes):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(score=0.5)._replace(**changes)
+    found = found._replace(score=-1, survival=1.1)._replace(**changes)
     can, before = Options(False, False, True), Decision("", centred=True, paused=True)
-    few = found._replace(probes=5, images=5)
-    waiting = THRESHOLDS.decide(few, THRESHOLDS.decide(None, before, can), can)
+    waiting = THRESHOLDS.decide(
+        found._replace(probes=5, images=5), THRESHOLDS.decide(None, before, can), can
+    )
     assert not waiting.adapting
     assert {THRESHOLDS.decide(found, each, can).centred for each in (before, waiting)} == {resumes}
-    assert not THRESHOLDS.decide(few._replace(windows=1.1), waiting, can).paused
+    assert not THRESHOLDS.decide(
+        found._replace(probes=5, images=5, windows=1.1), waiting, can
+    ).paused
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
     found, pooled = weigh(window_of(0, range(10), 8, 0.4)), []
     for step in (1, 8, 32):
-        lasting = Lasting(256)
+        lasting = Lasting(256, 12)
         for seen in range(step, 513, step):
             last = lasting(found._replace(score=float(seen > 256)), seen)
         pooled += [(last.lasting_score, last.windows)]
@@ -287,7 +290,7 @@ def test_with_its_own_statistics_a_low_score_may_be_a_dip_but_not_a_new_domains(
 
 
 def test_a_high_score_from_before_a_change_counts_for_nothing():
-    found, lasting = weigh(window_of(0, range(10), 8, 0.4)), Lasting(256)
+    found, lasting = weigh(window_of(0, range(10), 8, 0.4)), Lasting(256, 12)
     for seen in range(32, 961, 32):
         long = lasting(found._replace(score=9), seen)
     lasting.changed_at = 960
@@ -295,7 +298,7 @@ def test_a_high_score_from_before_a_change_counts_for_nothing():
     assert long.windows > 2 and (fresh.lasting_score, fresh.windows) == (1, 1)
 
 
-@pytest.mark.parametrize(("score", "goes_on"), [(4, True), (-9, False)])
+@pytest.mark.parametrize(("score", "goes_on"), [(0, True), (-9, False)])
 def test_unblended_statistics_outlast_a_change_only_if_many_classes_may_too(score, goes_on):
     found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
     found = found._replace(probes=5, images=5, change=1, score=score, lasting_score=score)
@@ -327,16 +330,13 @@ def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm)
 
 
 @pytest.mark.parametrize(
-    ("lean", "blend", "borrowed", "stays"),
-    [(0.2, 0, 1, False), (0.2, 1, 0, True), (1, 0, 1, True), (1, 0, 0, False)],
+    ("lean", "blend", "stays"), [(0.2, 0, False), (0.2, 1, True), (1, 0, True)]
 )
-def test_statistics_with_a_slight_shortfall_need_a_blend_or_a_reference_and_a_lean(
-    lean, blend, borrowed, stays
-):
+def test_statistics_with_a_slight_shortfall_need_a_lean_or_a_blend_to_stay(lean, blend, stays):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(score=5, change=1, restored=1, benefit=-0.1, lean=lean)
     before = Decision("", early=True, balanced=True)
-    assert THRESHOLDS.decide(found, before, Options(True, False, blend, borrowed)).early == stays
+    assert THRESHOLDS.decide(found, before, Options(True, False, blend)).early == stays
 
 
 @pytest.mark.parametrize(("lean", "used"), [(0.3, False), (0.7, True)])
@@ -350,8 +350,10 @@ def test_with_many_classes_a_clear_lean_stands_for_the_benefit(lean, used):
 @pytest.mark.parametrize("images", [5, 50])
 def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
-    found = found._replace(images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5)
-    found = found._replace(benefit=1, probes=images)
+    found = found._replace(
+        probes=images, images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5
+    )
+    found = found._replace(benefit=1)
     found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
     assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
     assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
@@ -365,12 +367,10 @@ def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
         assert weigh(window).restored == pytest.approx(plain * expected, rel=0.03)
 
 
-@pytest.mark.parametrize(
-    ("change", "score", "adapts"), [(0.3, 1.5, False), (0.5, 1.5, True), (0.3, 5, True)]
-)
-def test_a_lean_may_be_the_models_own_if_its_statistics_still_fit(change, score, adapts):
+@pytest.mark.parametrize(("change", "adapts"), [(0.3, False), (0.5, True)])
+def test_a_lean_is_the_models_own_if_its_statistics_still_fit(change, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(score=score, change=change)
+    found = found._replace(score=5, change=change)
     assert THRESHOLDS.decide(found, UNDECIDED, ALL).adapting == adapts
 
 
@@ -415,7 +415,7 @@ def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
 
 @SEEDS
 @pytest.mark.parametrize("shift", [0, 8])
-def test_half_the_classes_are_centred_only_if_their_medians_lean_too(seed, shift):
+def test_half_the_classes_are_centred_only_if_that_spreads_them(seed, shift):
     found = weigh(window_of(seed, range(1, 6), shift, content_kept=0.4))
     found = found._replace(score=3, lean=max(found.lean, 0.5))
     assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).centred == bool(shift)
@@ -428,54 +428,19 @@ def test_with_no_blend_a_references_statistics_must_show_a_benefit_too(blend):
     assert THRESHOLDS.decide(found, UNDECIDED, Options(True, False, blend, True)).early == blend
 
 
-@SEEDS
-def test_a_shifts_collapse_deepens_upside_down_and_a_common_class_fades(seed):
-    shifted, common = window_of(seed, range(10), 5, 0.4), window_of(seed, [0], 0, 0.1)
-    assert weigh(shifted).deepening > 0.05 and weigh(common).deepening < -0.05
-
-
-@SEEDS
-@pytest.mark.parametrize("content_kept", [0.4, 1])
-def test_the_symmetry_is_the_share_of_the_content_that_a_control_keeps(seed, content_kept):
-    found = weigh(window_of(seed, range(10), 4, content_kept))
-    assert found.symmetry == pytest.approx(content_kept, abs=0.05)
-
-
-@pytest.mark.parametrize(("score", "doubtful"), [(0, True), (9, False)])
-def test_a_low_score_asks_for_more_probes_while_it_adapts_too(score, doubtful):
-    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
-    found = found._replace(change=1, benefit=1, score=score)
-    decision = THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL)
-    assert decision.late and decision.doubtful == doubtful
-
-
 @pytest.mark.parametrize("probes", [4, 32])
 @pytest.mark.parametrize("repeats", [False, True])
 def test_statistics_never_go_on_into_a_still_scene_even_as_a_run(probes, repeats):
-    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
+    found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))._replace(score=5)
     found = found._replace(probes=probes, images=probes, repeats=repeats, change=1, benefit=1)
     before = Decision("", early=True, balanced=True)
     assert THRESHOLDS.decide(found._replace(lean=2), before, ALL).early
     assert not THRESHOLDS.decide(found._replace(lean=10), before, ALL).adapting
 
 
-@pytest.mark.parametrize(("symmetry", "lean"), [(1, 1), (0.5, 2.5)])
-@pytest.mark.parametrize(("early_lean", "used"), [(0.2, True), (0.9, False)])
-def test_where_the_control_tells_little_the_statistics_must_remove_the_lean(
-    symmetry, lean, early_lean, used
-):
-    found = weigh(window_of(0, [0], shift=0, content_kept=1))._replace(symmetry=symmetry, lean=lean)
-    found = found._replace(change=1, benefit=1, early_lean=early_lean)
-    for before, score in ((UNDECIDED, 5), (Decision("", early=True), 0)):
-        assert THRESHOLDS.decide(found._replace(score=score), before, ALL).adapting == used
-    assert THRESHOLDS.decide(found._replace(score=5), Decision("", early=True), ALL).adapting
-
-
-@pytest.mark.parametrize(
-    ("classes", "probes", "stays"),
-    [(range(10), 12, True), (range(10), 24, False), ([0], 12, False)],
-)
-def test_a_few_bad_probes_stop_the_statistics_only_if_the_classes_are_few(classes, probes, stays):
-    found = weigh(window_of(0, classes, shift=0, content_kept=0.4))
-    found = found._replace(probes=probes, images=probes, score=-9, lasting_score=-9, change=1)
-    assert THRESHOLDS.decide(found, Decision("", early=True), ALL).early == stays
+@SEEDS
+@pytest.mark.parametrize("shift", [0, 8])
+def test_a_lean_that_only_a_mix_of_classes_makes_leaves_the_medians_and_is_not_centred(seed, shift):
+    found = weigh(window_of(seed, range(1, 4), shift, content_kept=0.4))._replace(score=9)
+    before, can = Decision("", centred=True), Options(False, False, True)
+    assert found.lean > 0.4 and THRESHOLDS.decide(found, before, can).centred == bool(shift)

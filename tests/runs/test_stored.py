@@ -218,6 +218,7 @@ def test_a_state_of_0_5_0_keeps_its_offset_and_its_window():
     assert not window["known"][-1].any()
     window |= {name: window[name][:-1] for name in ("logits", "known")}
     torch.testing.assert_close(window, old["window._extra_state"])
+    assert new["lasting._extra_state"]["content"] == old["_extra_state"]["content"]
     assert adapted(IMAGES).isfinite().all()
     assert "centred logits" in adapted.status() and "128 of 128" in adapted.status()
 
@@ -232,18 +233,15 @@ def test_a_later_state_goes_on_with_its_statistics(release):
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
     assert torch.equal(new["bank.moments_0"][:, :16], old["bank.moments_0"][:, :16])
     assert new["bank.filled"][0, 0].all() and "52 of 52" in adapted.status()
-    assert new["window._extra_state"]["known"][3].sum() <= 4  # The old controls were not frozen.
 
 
-@pytest.mark.parametrize("release", ["0.7.0", "0.8.0"])
 @pytest.mark.parametrize("changed", [{}, {"least_score": 4.0}])
-def test_a_config_takes_todays_score_and_thresholds_unless_those_were_changed(release, changed):
-    stored = yaml.safe_load((STORED.with_name(release) / "objective.yaml").read_text())
+def test_a_config_of_0_7_0_takes_todays_thresholds_unless_they_were_changed(changed):
+    stored = yaml.safe_load((STORED.with_name("0.7.0") / "objective.yaml").read_text())
     stored["init_args"]["thresholds"] |= changed
     gate = building.build(with_current_parts({"objective": stored})).objective
     today = building.build(presets.load("auto")["model"]).objective
     assert gate.thresholds == replace(today.thresholds, **changed)
-    assert (gate.score, gate.batchnorm_score) == (today.score, today.batchnorm_score)
 
 
 def test_a_config_from_before_the_score_keeps_its_other_settings():

@@ -10,6 +10,9 @@ NO_LEARNING = {"trainable": "nothing", "freeze_top": False} | dict.fromkeys(
     ("adapters", "prior", "optimizer", "teacher", "restoration")
 )
 
+REPLACED = {"least_recovery", "recentring", "least_survival"}
+WITHOUT_ERROR = {"least_score": 1.0, "staying_score": -3.5}
+
 
 def with_current_parts(parts: Settings) -> Settings:
     """The `auto` of releases before 0.4.0 becomes today's, whatever its settings were."""
@@ -23,19 +26,24 @@ def with_current_parts(parts: Settings) -> Settings:
 
 
 def _with_score(gate: Any) -> Any:
-    """Before 0.9.0, `auto` had another score, or none, and `least_content` among its thresholds.
+    """Before 0.7.0, three thresholds stood where the score does. Before 0.8.0, it had no error.
 
-    Settings that the user had changed are kept, if they still exist. The old weights do not.
+    Settings that the user had changed are kept, if they still exist.
     """
     settings = gate.get("init_args", {}) if isinstance(gate, dict) else {}
     thresholds = settings.get("thresholds")
-    if not isinstance(thresholds, dict) or "least_content" not in thresholds:
+    if not isinstance(thresholds, dict):
         return gate
     today = presets.load("auto")["model"]["objective"]
-    kept = {name: thresholds[name] for name in thresholds.keys() & today["init_args"]["thresholds"]}
-    if "score_error" not in thresholds and kept.get("least_score") == 1:  # The default of 0.7.0.
-        del kept["least_score"]
-    return presets.merge(today, gate | {"init_args": settings | {"thresholds": kept, "score": {}}})
+    lacking = today["init_args"]["thresholds"].keys() - thresholds.keys()
+    if not (thresholds.keys() >= REPLACED or lacking == {"score_error"}):
+        return gate
+    kept = {
+        name: value
+        for name, value in thresholds.items()
+        if name not in REPLACED and value != WITHOUT_ERROR.get(name)
+    }
+    return presets.merge(today, gate | {"init_args": settings | {"thresholds": kept}})
 
 
 def _class_of(part: Any) -> str:

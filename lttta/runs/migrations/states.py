@@ -78,34 +78,20 @@ def from_format_5(state: Mapping[str, Any]) -> dict[str, Any]:
     saved = state["learner"]
     objective = dict((saved["memory"] or {}).get("objective", {}))
     if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
-        window, own = objective["window._extra_state"], objective["_extra_state"]
+        window, own = objective["window._extra_state"], dict(objective["_extra_state"])
         objective["window._extra_state"] = window | {
             name: torch.cat([window[name], torch.zeros_like(window[name][:1])])
             for name in ("logits", "known")
         }
         if "content" in own:
-            end = window["end"]
-            objective["lasting._extra_state"] = {"score": 0.0, "changed_at": end, "seen": end}
+            lasting = {"content": own.pop("content"), "score": 0.0}
+            lasting |= {"changed_at": window["end"], "seen": window["end"]}
+            objective |= {"_extra_state": own, "lasting._extra_state": lasting}
         saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
     return {**state, "format": 6, "learner": saved}
 
 
-def from_format_6(state: Mapping[str, Any]) -> dict[str, Any]:
-    """In format 7, `auto`'s controls take the frozen model. Any others are probed anew."""
-    saved = state["learner"]
-    objective = dict((saved["memory"] or {}).get("objective", {}))
-    if "EvidenceGate" in state["identity"]["method parts"] and "bank.moments_0" in objective:
-        window = objective["window._extra_state"]
-        known = window["known"].clone()
-        known[3] = False
-        objective["window._extra_state"] = window | {"known": known}
-        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
-    return {**state, "format": 7, "learner": saved}
-
-
-MIGRATIONS = dict(
-    enumerate((from_format_2, from_format_3, from_format_4, from_format_5, from_format_6), 2)
-)
+MIGRATIONS = {2: from_format_2, 3: from_format_3, 4: from_format_4, 5: from_format_5}
 
 
 def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
