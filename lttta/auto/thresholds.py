@@ -186,6 +186,9 @@ class Thresholds:
         # For textures there is no control, so the model's own statistics must remove the lean.
         textures = can.own and found.content <= self.least_content
         doubtful = textures and found.covers and found.early_lean > self.mild_shift
+        # Where the control does even less than the view, an earlier shift earns no credit.
+        if doubtful and found.content < 1 and self._crowded(found) and not self._sure(found):
+            return False
         doubtful = doubtful or found.reference_distance < ALIKE
         if doubtful and self._risky(found, before):
             return False

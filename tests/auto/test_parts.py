@@ -444,3 +444,12 @@ def test_a_lean_that_only_a_mix_of_classes_makes_leaves_the_medians_and_is_not_c
     found = weigh(window_of(seed, range(1, 4), shift, content_kept=0.4))._replace(score=9)
     before, can = Decision("", centred=True), Options(False, False, True)
     assert found.lean > 0.4 and THRESHOLDS.decide(found, before, can).centred == bool(shift)
+
+
+@pytest.mark.parametrize(
+    ("early_lean", "score", "stays"), [(0.2, 0, True), (0.9, 0, False), (0.9, 5, True)]
+)
+def test_statistics_that_leave_a_textures_lean_stay_only_on_a_sure_score(early_lean, score, stays):
+    found = weigh(window_of(0, [0], shift=0, content_kept=1))
+    found = found._replace(score=score, change=1, benefit=1, early_lean=early_lean)
+    assert THRESHOLDS.decide(found, Decision("", early=True), ALL).adapting == stays
