@@ -451,5 +451,5 @@ def test_a_lean_that_only_a_mix_of_classes_makes_leaves_the_medians_and_is_not_c
 )
 def test_statistics_that_leave_a_textures_lean_stay_only_on_a_sure_score(early_lean, score, stays):
     found = weigh(window_of(0, [0], shift=0, content_kept=1))
-    found = found._replace(score=score, change=1, benefit=1, early_lean=early_lean)
+    found = found._replace(score=score, change=1, benefit=1, early_lean=early_lean, content=0.6)
     assert THRESHOLDS.decide(found, Decision("", early=True), ALL).adapting == stays
