@@ -187,7 +187,8 @@ class Thresholds:
         textures = can.own and found.content <= self.least_content
         doubtful = textures and found.covers and found.early_lean > self.mild_shift
         # Where the control does even less than the view, an earlier shift earns no credit.
-        if doubtful and found.content < 1 and self._crowded(found) and not self._sure(found):
+        blind = doubtful and found.content < 1 and can.blend  # Steady probes measure it poorly.
+        if blind and self._crowded(found) and not self._sure(found):
             return False
         doubtful = doubtful or found.reference_distance < ALIKE
         if doubtful and self._risky(found, before):
