@@ -18,15 +18,19 @@ model:
       probe_every: 8  # One image in this many is probed.
       cluster_weight: 8.0  # The most that similar images' votes count for, in centred logits.
       score:  # Fitted weights. It is high if the stream holds many classes.
-        offset: -13.7  # It puts even odds at zero.
-        survival: 9.5  # The lean remains upside down, so it is not the content's.
-        blurring: 14.4  # Upside down, the images differ less, so they differed in content.
-        crowding: -27.9  # The predictions still crowd once the lean is taken out.
-        peak: 7.4  # Each image differs from the others in one class.
-        restored: 7.3  # The early statistics turn the lean into differences between images.
-        change: 2.3  # They change the logits much.
-        distance: 1.6  # The images lie far from the source's statistics.
-        frozen_peak: -3.6  # The frozen logits single out one class as they are.
+        offset: -12.7  # It puts even odds at zero.
+        survival: 9.3  # The lean remains upside down, so it is not the content's.
+        blurring: 13.5  # Upside down, the images differ less, so they differed in content.
+        crowding: -19.9  # The predictions still crowd once the lean is taken out.
+        peak: 8.8  # Each image differs from the others in one class.
+        # For a model without BatchNorm:
+        sharpening: 5.4  # Upside down, one class stands out more, so it is not the content's.
+        sameness: 9.3  # The images' features point the same way.
+        # For a model with BatchNorm:
+        alignment: -3.2  # The early statistics move the features as taking out a class would.
+        change: 4.7  # They change the logits much.
+        distance: 1.3  # The images lie far from the source's statistics.
+        frozen_peak: -3.4  # The frozen logits single out one class as they are.
       thresholds:
         fewest_images: 12  # No decision rests on fewer unrelated, probed images.
         mild_shift: 0.4  # A smaller change of the logits, or a smaller lean, is no shift.

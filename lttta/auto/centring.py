@@ -14,12 +14,14 @@ from lttta.auto.window import MASKED, Window
 class Centring(nn.Module):
     """Subtracts an offset from each class's logit, scales it, and adds the clusters' votes."""
 
-    def __init__(self, classes: int, window: int, cluster_weight: float, change_t: float) -> None:
+    def __init__(
+        self, classes: int, window: int, cluster_weight: float, clusters: Clusters
+    ) -> None:
         super().__init__()
         self.offset = torch.zeros(classes, dtype=torch.float32)
         self.scale, self.lean = torch.ones_like(self.offset), 0.0
         self.cluster_weight = cluster_weight * (window > IMAGES_A_CLASS * classes)
-        self.clusters = Clusters(change_t)
+        self.clusters = clusters
 
     def measure(self, window: Window, frozen_share: float, lean: float, all_rare: bool) -> None:
         """The offset is the controls' mean.

@@ -34,11 +34,12 @@ class Clusters(nn.Module):
 
     Args:
         change_t: The value of Student's t at which the logits show a new mix of classes.
+        thrifty: Whether a fit serves until half of the images are new.
     """
 
-    def __init__(self, change_t: float) -> None:
+    def __init__(self, change_t: float, thrifty: bool = False) -> None:
         super().__init__()
-        self.change_t = change_t
+        self.change_t, self.thrifty = change_t, thrifty
         self.forget()
 
     def forget(self) -> None:
@@ -60,7 +61,8 @@ class Clusters(nn.Module):
         weight *= 1 - IMAGES_A_CLASS * len(offset) / len(self.logits)
         if weight <= 0:
             return torch.zeros_like(logits)
-        if self.fit is not None and self.unfitted < REFIT_EVERY:
+        serves = max(REFIT_EVERY, len(self.logits) // 2 * self.thrifty)
+        if self.fit is not None and self.unfitted < serves:
             return F.normalize(features - self.fit.centre) @ self.fit.weights + self.fit.bias
         self.fit, votes = _fit(self.features, self.logits - offset, weight, self.change_t)
         self.unfitted = 0

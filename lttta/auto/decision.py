@@ -35,7 +35,7 @@ class Decision(NamedTuple):
         frozen_share: The frozen model's share of the logits.
         suspect: Whether the predictions crowd for a reason that may be a shift's.
         doubtful: Whether only the score's error keeps it frozen, so that more probes would help.
-        paused: Whether it was only centring until a change, and awaits the evidence to go on.
+        on_trial: Whether it was adapting until a change, and is not yet sure of a shift since.
     """
 
     reason: str
@@ -48,11 +48,16 @@ class Decision(NamedTuple):
     frozen_share: float = 0.5
     suspect: bool = False
     doubtful: bool = False
-    paused: bool = False
+    on_trial: bool = False
 
     @property
     def adapting(self) -> bool:
         return self.early or self.centred
+
+    @property
+    def shifted(self) -> bool:
+        """Whether the stream is under a shift, or has just been."""
+        return self.adapting or self.on_trial
 
     @property
     def actions(self) -> str:

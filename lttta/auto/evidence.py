@@ -12,6 +12,8 @@ TINY = 1e-9
 # A model that hardly notices the view may hardly notice the control either. So the control is held
 # against a disturbance of at least this share of the spread.
 LEAST_VIEW_NOISE = 0.35
+# Features are wide, and their measures are steady with this many images.
+MOST_FEATURED = 64
 
 
 class Evidence(NamedTuple):
@@ -28,6 +30,10 @@ class Evidence(NamedTuple):
         blurring: The logarithm of how far upside down narrows the differences between images.
         peak: How far each image's difference from the mean singles out one class, with its view.
         frozen_peak: The same for the frozen logits, as they are.
+        sharpening: How far upside down makes the logits single out one class.
+        alignment: The logarithm of how far the early statistics move the features in directions
+            that the head reads, against how far images differ in those. NaN with no features.
+        sameness: The mean cosine between two images' features. Likewise.
         content: How many times more the control disturbs logits than the view does, by variance.
         view_noise: The view's disturbance, against the spread.
         change: What the stream's early statistics change, against the size of the frozen logits.
@@ -57,6 +63,9 @@ class Evidence(NamedTuple):
     blurring: float
     peak: float
     frozen_peak: float
+    sharpening: float
+    alignment: float
+    sameness: float
     content: float
     view_noise: float
     change: float
@@ -88,7 +97,9 @@ def weigh(window: Window) -> Evidence | None:
     lost, varied = controls.mean(0), _about_mean(early)
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
-    upright, turned = (_lengths(_about_mean(z)).mean() for z in window.probed("control"))
+    upright, turned = window.probed("control")
+    logits, features = window.paired(MOST_FEATURED)
+    featured = features.shape[1] > 1
     seen, moved = window.probed("view")
     # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
     revived = max(1, _spread(moved) / _spread(seen))
@@ -100,15 +111,18 @@ def weigh(window: Window) -> Evidence | None:
         probes=probes,
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
         covers=len(early) >= len(lean),
-        lean=_lean(frozen),
+        lean=math.sqrt(max(0, _lean(frozen) ** 2 - 1 / len(frozen))),  # Less what chance gives.
         early_lean=_lean(early),
         median_lean=float(np.median(frozen, 0).std()) * math.sqrt(len(lean)) / _spread(frozen),
         survival=1 - float((lost * lean).sum()) / lean_squared,
-        blurring=math.log(upright / turned),
+        blurring=math.log(_mean_distance(upright) / _mean_distance(turned)),
         peak=_skewness(varied)
         + _skewness(_about_mean(seen + moved))
         - _skewness(_about_mean(seen)),
         frozen_peak=_skewness(frozen),
+        sharpening=_skewness(turned) - _skewness(upright),
+        alignment=2 * math.log(_move(*logits) / _move(*features)) if featured else math.nan,
+        sameness=_mean_cosine(features[0]) if featured else math.nan,
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
         view_noise=_spread(views) / spread,
         change=_size(after - before) / _size(before),
@@ -119,7 +133,7 @@ def weigh(window: Window) -> Evidence | None:
         frozen_concentration=concentration(frozen),
         early_concentration=concentration(early),
         centred_concentration=concentration(varied + lost),
-        serial=serial_correlation(frozen) > 2 / math.sqrt(len(frozen)),
+        serial=is_serial(frozen),
     )
 
 
@@ -130,6 +144,10 @@ def concentration(logits: np.ndarray) -> float:
     return float((times * (times - 1)).sum() / (count * (count - 1)) - 1 / classes)
 
 
+def is_serial(logits: np.ndarray) -> bool:
+    return serial_correlation(logits) > 2 / math.sqrt(len(logits))
+
+
 def _benefit(before: np.ndarray, after: np.ndarray) -> float:
     sharpening = _skewness(_about_mean(after)) - _skewness(_about_mean(before))
     return sharpening + _lean(before) - _lean(after)
@@ -137,6 +155,19 @@ def _benefit(before: np.ndarray, after: np.ndarray) -> float:
 
 def _lean(logits: np.ndarray) -> float:
     return _size(logits.mean(0, keepdims=True)) / _spread(logits)
+
+
+def _move(before: np.ndarray, after: np.ndarray) -> float:
+    return _size((after - before).mean(0, keepdims=True)) / _spread(after)
+
+
+def _mean_cosine(rows: np.ndarray) -> float:
+    count, total = len(rows), (rows / _lengths(rows)[:, None]).sum(0)
+    return (float(np.square(total).sum()) - count) / (count * (count - 1))
+
+
+def _mean_distance(logits: np.ndarray) -> float:
+    return float(_lengths(_about_mean(logits)).mean())
 
 
 def _skewness(logits: np.ndarray) -> float:

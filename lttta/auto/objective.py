@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
+from lttta.auto.clusters import Clusters
 from lttta.auto.decision import UNDECIDED, Decision, Options
 from lttta.auto.evidence import TINY, weigh
 from lttta.auto.lasting import Lasting
+from lttta.auto.narrowing import narrowed
 from lttta.auto.padding import plan_sizes
 from lttta.auto.passes import Passes, Request
 from lttta.auto.reference import inserted
+from lttta.auto.rules import decide
 from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
 from lttta.auto.statistics import StatisticsBank
@@ -30,7 +33,7 @@ PIECE = 32
 LOGGED = (
     *("score", "lasting_score", "benefit", "late_benefit", "lean", "content", "change"),
     *("early_concentration", "survival", "blurring", "centred_concentration", "peak"),
-    *("restored", "distance", "frozen_peak", "median_lean"),
+    *("sharpening", "sameness", "alignment", "distance", "frozen_peak", "median_lean"),
 )
 
 
@@ -76,7 +79,8 @@ class EvidenceGate(WindowedObjective):
         self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
         self.window = Window(self.size, learner.classes)
         self.runs = ClassRuns(learner.classes)
-        self.centring = Centring(learner.classes, self.size, self.cluster_weight, self.change_t)
+        clusters = Clusters(self.change_t, self.steady)
+        self.centring = Centring(learner.classes, self.size, self.cluster_weight, clusters)
         self.reference = learner.reference
         learned = learner.network.changed
         early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
@@ -120,11 +124,12 @@ class EvidenceGate(WindowedObjective):
         return self.runs.found and not self.decision.suspect
 
     def _probe(self, passes: Passes) -> bool:
-        """Make the passes that the evidence needs. Returns whether there were any."""
+        """Make the passes that the evidence needs. Returns whether a round of them is complete."""
         decision, window = self.decision, self.window
         numbers = np.arange(window.end - len(passes.images), window.end)
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
+        passes.joins_frozen = self.steady and decision.early
         network = self._network if self.schedule.in_turn(len(numbers)) else "early"
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
@@ -135,9 +140,13 @@ class EvidenceGate(WindowedObjective):
         )
         passes.probe(network, "view", views)
         passes.probe(network, "control", controls)
-        return bool((pairs | views | controls).any())
+        return bool(controls.any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
+        if self._narrowed(count):
+            self._forget(len(self.window.slots))
+            self.decision, self.since = UNDECIDED._replace(suspect=True), self.window.end - count
+            return
         found, before = weigh(self.window), self.decision
         if found is not None:
             found = found._replace(
@@ -149,7 +158,7 @@ class EvidenceGate(WindowedObjective):
             found = found._replace(score=self.score(found, own_statistics))
             found = self.lasting(found, self.window.end)
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
-        decision = self.decision = self.thresholds.decide(found, before, self.can)
+        decision = self.decision = decide(self.thresholds, found, before, self.can)
         if decision.adapting != before.adapting:
             self.since = self.window.end - count
         if (decision.early, decision.centred) != (before.early, before.centred):
@@ -158,6 +167,12 @@ class EvidenceGate(WindowedObjective):
             share = decision.frozen_share * (not self.steady) if decision.early else 1
             all_rare = decision.balanced and not found.covers
             self.centring.measure(self.window, share, found.lean, all_rare)
+
+    def _narrowed(self, count: int) -> bool:
+        if not self.decision.adapting or self.runs.found:
+            return False
+        (logits,) = self.window.of(self._network)
+        return narrowed(logits[self.since - self.window.end :], count)
 
     def _predict(self, passes: Passes) -> Tensor:
         """On the host."""
@@ -183,8 +198,8 @@ class EvidenceGate(WindowedObjective):
         super()._forget(count)
         self.centring.clusters.keep_latest(len(self.window.slots))
         self.lasting.changed_at = self.window.start
-        if self.decision.centred and not self.decision.early:
-            self.decision = self.decision._replace(paused=True)
+        if self.decision.adapting:
+            self.decision = self.decision._replace(on_trial=True)
 
     @property
     def _network(self) -> str:

@@ -15,11 +15,12 @@ from lttta.core.parts import LearnerView
 from lttta.core.transfers import Tree, download, rows_of, upload
 
 # How each form is made, whose statistics it takes, and whether it adds to them. A control has its
-# image's style.
+# image's style. A "frozen" image takes the source's alone, in a pass of the adapted network.
 FORMS: dict[str, tuple[Callable[[Tensor], Tensor], int, bool]] = {
     "image": (lambda images: images, 0, True),
     "control": (upside_down, 0, False),
     "view": (mirrored, 1, True),
+    "frozen": (lambda images: images, 0, False),
 }
 # The early norms need images of the very same shift, so their kernel is this much narrower. The
 # late ones need many images, to even out the classes, so theirs is this much wider.
@@ -40,6 +41,9 @@ class Passes:
     Args:
         slots: Where the window has put the images.
         adapts: Whether the adapted network differs from the frozen one at all.
+
+    Attributes:
+        joins_frozen: Whether frozen logits may be a rounding error off, to save their pass.
     """
 
     def __init__(
@@ -53,11 +57,12 @@ class Passes:
     ) -> None:
         self.learner, self.bank, self.window = learner, bank, window
         self.images, self.slots, self.adapts = images, slots, adapts
-        self.by_likeness, self.distances = False, window.distances(slots)
+        self.by_likeness = self.joins_frozen = False
+        self.distances = window.distances(slots)
         self.all = np.ones(len(images), bool)
         # The most images in a shared pass, which bounds its memory.
         shares = learner.network.independent and bank.recolouring is None
-        self.most = max(len(FORMS), len(images) * 3 // 2) if shares else 0
+        self.most = max(3, len(images) * 3 // 2) if shares else 0
         self.made: dict[tuple[str, str], tuple[Tensor, np.ndarray]] = {}
         self.unread: list[tuple[str, np.ndarray, Tensor]] = []
 
@@ -84,6 +89,9 @@ class Passes:
                 forms = missing.setdefault(network, {})
                 # A model that cannot take one image looks across its batch.
                 forms[form] = rows | forms.get(form, not self.learner.network.takes_one_image)
+        joins = self.joins_frozen and self.most and not self.learner.network.changed
+        if joins and "early" in missing and missing.get("frozen", {}).keys() == {"image"}:
+            missing["early"]["frozen"] = missing.pop("frozen")["image"]
         for network, forms in missing.items():
             together: dict[str, np.ndarray] = {}
             for form in filter(forms.__contains__, FORMS):
@@ -105,7 +113,11 @@ class Passes:
             kernels = (NARROWING, 1 / NARROWING)[: 1 + (network == "late")]
             likeness = [self._likeness(narrowing) for narrowing in kernels]
             groups = [
-                Group(self.slots[rows], [each[rows] for each in likeness], *FORMS[form][1:])
+                Group(
+                    self.slots[rows],
+                    [each[rows] * (form != "frozen") for each in likeness],
+                    *FORMS[form][1:],
+                )
                 for form, rows in forms.items()
             ]
         model = self.learner.frozen if network == "frozen" else self.learner.network
@@ -116,9 +128,10 @@ class Passes:
             self._keep(network, form, rows, new)
 
     def _keep(self, network: str, form: str, rows: np.ndarray, new: Tensor) -> None:
+        network, form = ("frozen", "image") if form == "frozen" else (network, form)
         if form == "image":
             for kind in (network,) if self.adapts else ("frozen", "early"):
-                self.unread.append((kind, self.slots[rows], new[:, : self.learner.classes]))
+                self.unread.append((kind, self.slots[rows], new))
         outputs, done = self.made.get((network, form), (None, ~self.all))
         if not rows.all():
             outputs = new.new_empty(len(rows), new.shape[1]) if outputs is None else outputs
@@ -128,8 +141,8 @@ class Passes:
     def read(self, more: Tree) -> Tree:
         """Record the passes so far in the window, and bring `more` to the host in the same wait."""
         (records, more), self.unread = download((self.unread, more)), []
-        for kind, slots, logits in records:
-            self.window.record(kind, slots, logits.float().numpy())
+        for kind, slots, outputs in records:
+            self.window.record(kind, slots, outputs.float().numpy())
         return more
 
     def mean_of_similar(self, kind: str) -> Tensor:

@@ -13,7 +13,7 @@ from lttta.auto.spectra import BANDS, distances
 KINDS = ("frozen", "early", "view", "control", "late")
 # A class that the model masks out with a logit beyond this would rule every mean.
 MASKED = 1e3
-ARRAYS = ("spectra", "flatness", "logits", "known")
+ARRAYS = ("spectra", "flatness", "logits", "features", "known")
 
 
 class Window(nn.Module):
@@ -27,6 +27,8 @@ class Window(nn.Module):
         self.spectra = np.zeros((size, BANDS), np.float32)
         self.flatness = np.zeros(size, np.float32)
         self.logits = np.zeros((len(KINDS), size, classes), np.float32)
+        # What the head made the first two kinds of. Their width is known after the first pass.
+        self.features = np.zeros((2, size, 0), np.float32)
         self.known = np.zeros((len(KINDS), size), bool)
 
     @property
@@ -56,16 +58,28 @@ class Window(nn.Module):
         self.known[:, slots] = False
         return slots
 
-    def record(self, kind: str, slots: np.ndarray, logits: np.ndarray) -> None:
-        logits = np.where(np.abs(logits) < MASKED, logits, 0)
-        self.logits[KINDS.index(kind), slots] = logits - logits.mean(1, keepdims=True)
-        self.known[KINDS.index(kind), slots] = True
+    def record(self, kind: str, slots: np.ndarray, outputs: np.ndarray) -> None:
+        """The outputs are the logits, and any features in further columns."""
+        logits, features = np.hsplit(outputs, self.logits.shape[2:])
+        logits, row = np.where(np.abs(logits) < MASKED, logits, 0), KINDS.index(kind)
+        self.logits[row, slots] = logits - logits.mean(1, keepdims=True)
+        self.known[row, slots] = True
+        if row < len(self.features):
+            if not self.features.size:
+                self.features = np.zeros((2, self.size, features.shape[1]), np.float32)
+            self.features[row, slots] = features
 
     def of(self, *kinds: str) -> list[np.ndarray]:
         """The logits of each kind, in order, for the images that have all of them."""
         rows = [KINDS.index(kind) for kind in kinds]
         slots = self.slots[self.known[rows][:, self.slots].all(0)]
         return [self.logits[row, slots] for row in rows]
+
+    def paired(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The frozen and early logits, then features, of the latest images that have all four."""
+        slots = self.slots[self.known[:2, self.slots].all(0)][-most:]
+        slots = slots[self.features[0, slots].any(1)]
+        return self.logits[:2, slots], self.features[:, slots]
 
     def probed(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
         """The logits of the images that had a view or a control, and those of that copy."""

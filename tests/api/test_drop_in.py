@@ -149,7 +149,7 @@ def test_the_documented_endpoint():
     source = example("serve.py").replace("8000", "0").replace("server.serve_forever()", "")
     exec(source, names := {"model": digits(), "class_names": "0123456789"})
     threading.Thread(target=names["server"].serve_forever, daemon=True).start()
-    images, labels = stream_of("blur", count=300)
+    images, labels = stream_of("contrast", count=300)
     address, said = "http://{}:{}".format(*names["server"].server_address), []
     with httpx.Client(trust_env=False) as client:
         for image in (255 * images).round().byte():

@@ -25,8 +25,8 @@ EAGER = {"objective.probe_every": 2} | {
         "most_view_noise": 99,
     }.items()
 }
-# The shallow model without norms scores near the threshold, on one side or the other by processor.
-READY = {"objective.thresholds.least_score": -2}
+# The shallow model without norms scores near zero, which is too little to leave the frozen model.
+READY = {"objective.thresholds.least_score": -5}
 
 
 def stream_of(*domains, classes=range(10), count=400):

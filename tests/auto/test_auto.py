@@ -62,7 +62,7 @@ def test_a_still_camera_keeps_the_frozen_models_answers(method, domain, model):
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_a_shifts_statistics_do_not_go_on_into_a_slowly_changing_scene(method, batch_size, model):
     adapted, (images, labels) = lttta.adapt(model, method), stream_of("clean", count=1)
-    error(adapted, *stream_of("blur", count=192))
+    error(adapted, *stream_of("contrast", count=192))
     assert adapted.status().startswith("adapting")
     frames = images * torch.linspace(1, 0.97, 96)[:, None, None, None]
     assert error(adapted, frames, labels.expand(96), batch_size) <= 15
@@ -72,8 +72,8 @@ def test_a_shifts_statistics_do_not_go_on_into_a_slowly_changing_scene(method, b
 @BOTH
 @pytest.mark.parametrize("batch_size", [1, 32, 300])
 def test_a_shift_is_undone_at_any_batch_size(method, batch_size, model):
-    stream, adapted = stream_of("blur", count=600), lttta.adapt(model, method)
-    assert error(adapted, *stream, batch_size) < error(model, *stream) - 15
+    stream, adapted = stream_of("contrast", count=600), lttta.adapt(model, method)
+    assert error(adapted, *stream, batch_size) < error(model, *stream) - 50
     assert re.match(r"adapting since image \d+, with the stream's statistics", adapted.status())
 
 
@@ -90,6 +90,28 @@ def test_the_frozen_model_returns_with_its_domain_even_within_a_batch(method, mo
 def test_one_class_under_a_shift_is_no_worse_over_the_choices_of_class(domain, model):
     streams = [stream_of(domain, classes=(label,)) for label in range(10)]
     assert np.mean([error(lttta.adapt(model), *s) - error(model, *s) for s in streams]) <= 1
+
+
+@BOTH
+def test_one_clean_class_after_a_shift_gets_the_frozen_model(method, model):
+    adapted = lttta.adapt(model, method)
+    error(adapted, *stream_of("contrast", count=192))
+    assert adapted.status().startswith("adapting")
+    saved = copy.deepcopy(adapted.state_dict())
+    for label in range(10):
+        adapted.load_state_dict(saved)
+        stream = stream_of("clean", classes=(label,))
+        assert error(adapted, *stream) <= error(model, *stream) + 2
+
+
+@BOTH
+def test_a_mix_that_gives_way_to_one_class_returns_to_the_frozen_model(method, model):
+    """With no change found in the spectra, the window would stay as it is."""
+    adapted = lttta.adapt(model, method, overrides={"objective.change_t": 1e6})
+    error(adapted, *stream_of("contrast", count=256))
+    assert adapted.status().startswith("adapting")
+    images, _ = stream_of("contrast", classes=(4,), count=32)
+    torch.testing.assert_close(adapted(images), model(images), atol=1e-2, rtol=0)
 
 
 @pytest.mark.parametrize("scale", [0.1, 10])
@@ -160,7 +182,7 @@ def test_the_passes_an_image(method, domain, most, model):
 @pytest.mark.parametrize("batch_size", [1, 2, 32])
 def test_passes_that_share_a_call_give_what_they_would_alone(method, batch_size, model):
     shared, alone = (lttta.adapt(copy.deepcopy(model).double(), method) for _ in range(2))
-    first, *rest = stream_of("blur", count=160)[0].split(batch_size)
+    first, *rest = stream_of("contrast", count=160)[0].split(batch_size)
     shared(first), alone(first)
     alone._lazy.learner.network.independent = False
     fewer, more = count_images(shared), count_images(alone)
@@ -188,7 +210,7 @@ def test_passes_that_are_padded_as_on_a_gpu_take_few_sizes_and_change_nothing(
 
 def test_auto_fast_never_takes_more_than_two_passes_a_frame(model):
     adapted = lttta.adapt(model, "auto_fast")
-    first, *frames = torch.cat([stream_of(d, count=300)[0] for d in ("blur", "clean")]).split(1)
+    first, *frames = torch.cat([stream_of(d, count=300)[0] for d in ("contrast", "clean")]).split(1)
     adapted(first)
     sizes, passes = count_images(adapted), []
     for frame in frames:

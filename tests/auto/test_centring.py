@@ -77,7 +77,7 @@ def test_with_all_classes_rare_none_stands_out_by_its_mean_or_its_deviation(seed
     random, window, centring = (
         np.random.default_rng(seed),
         Window(256, 500),
-        Centring(500, 256, 8, 6),
+        Centring(500, 256, 8, Clusters(6)),
     )
     logits = random.normal(size=(200, 500)).astype(np.float32)
     logits[:, 0], logits[:, 1] = logits[:, 0] + 3, logits[:, 1] * 5
@@ -176,10 +176,10 @@ def test_any_head_gives_features_or_is_only_centred(head):
 @BOTH
 def test_a_stream_that_narrows_to_one_class_is_no_worse_over_the_choices_of_class(method):
     model, losses = trained_plain(), []
-    adapted = lttta.adapt(model, method, overrides=READY)
-    error(adapted, *stream_of("fog", count=300))
-    assert "centred logits" in adapted.status()
-    saved = copy.deepcopy(adapted.state_dict())
+    ready, adapted = (lttta.adapt(model, method, overrides=o) for o in (READY, {}))
+    error(ready, *stream_of("fog", count=300))
+    assert "centred logits" in ready.status()
+    saved = copy.deepcopy(ready.state_dict())
     for label in range(10):
         adapted.load_state_dict(saved)
         narrow = stream_of("fog", classes=(label,))

@@ -8,11 +8,14 @@ import torch
 from torch.nn import functional as F
 
 import lttta
+from lttta.auto import rules
 from lttta.auto.centring import Centring
 from lttta.auto.class_runs import ClassRuns
+from lttta.auto.clusters import Clusters
 from lttta.auto.decision import NO_BENEFIT, ONE_SCENE, UNDECIDED, WEIGHING, Decision, Options
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.lasting import Lasting
+from lttta.auto.narrowing import narrowed
 from lttta.auto.recolouring import Recolouring
 from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
@@ -28,6 +31,12 @@ SEEDS = pytest.mark.parametrize("seed", range(5))
 PRESET = presets.load("auto")["model"]["objective"]["init_args"]
 THRESHOLDS, SCORE = Thresholds(**PRESET["thresholds"]), Score(**PRESET["score"])
 ALL = Options(True, True, True)
+judge = partial(rules.decide, THRESHOLDS)
+
+
+def with_features(logits, style=8):
+    """The head reads the first features. The others are the style's."""
+    return np.hstack([logits, logits, style + np.random.default_rng(0).normal(size=logits.shape)])
 
 
 def window_of(seed, classes, shift, content_kept, spectra=None):
@@ -41,7 +50,8 @@ def window_of(seed, classes, shift, content_kept, spectra=None):
     )
     window = Window(256, 10)
     slots = window.admit(random.normal(size=(count, BANDS)) if spectra is None else spectra)
-    probes = {"frozen": plain, "early": plain, "view": plain - view, "control": plain - control}
+    outputs = with_features(plain)
+    probes = {"frozen": outputs, "early": outputs, "view": plain - view, "control": plain - control}
     for kind, logits in probes.items():
         window.record(kind, slots, logits)
     return window
@@ -53,13 +63,13 @@ def scored(window, own_statistics=False, **changes):
 
 
 def decide(window):
-    return THRESHOLDS.decide(scored(window), UNDECIDED, Options(False, False, True))
+    return judge(scored(window), UNDECIDED, Options(False, False, True))
 
 
 @SEEDS
 def test_a_lean_that_survives_upside_down_is_found_and_taken_out(seed):
     window = window_of(seed, range(1, 10), shift=8, content_kept=0.4)
-    centring = Centring(10, 256, 0, 6)
+    centring = Centring(10, 256, 0, Clusters(6))
     centring.measure(window, 1, 1, all_rare=False)
     assert decide(window).centred and centring.offset.argmax() == 0
     (frozen,) = window.of("frozen")
@@ -162,20 +172,20 @@ def test_statistics_that_only_stretch_or_scramble_one_class_are_no_evidence(seed
     (frozen,) = window.of("frozen")
     stretched = (frozen - frozen.mean(0)) * 1.7
     for early in (stretched, np.random.default_rng(seed).permutation(stretched)):
-        window.record("early", window.slots, early)
+        window.record("early", window.slots, with_features(early))
         found = scored(window, True, distance=1)
         assert found.restored > 0.7 and found.early_concentration < 0.02
-        assert not THRESHOLDS.decide(found, UNDECIDED, ALL).adapting
+        assert not judge(found, UNDECIDED, ALL).adapting
 
 
 @SEEDS
 def test_statistics_that_bring_the_classes_back_are_used_unless_the_reference_is_alike(seed):
     window = window_of(seed, range(10), shift=0, content_kept=1)
     (early,) = window.of("early")
-    window.record("frozen", window.slots, early / 3 + 5 * np.eye(10)[0])
+    window.record("frozen", window.slots, with_features(early / 3 + 5 * np.eye(10)[0]))
     found = scored(window, True, distance=2)
-    assert THRESHOLDS.decide(found, UNDECIDED, ALL).late
-    assert not THRESHOLDS.decide(found._replace(reference_distance=0.2), UNDECIDED, ALL).adapting
+    assert judge(found, UNDECIDED, ALL).late
+    assert not judge(found._replace(reference_distance=0.2), UNDECIDED, ALL).adapting
 
 
 @SEEDS
@@ -187,24 +197,25 @@ def test_a_few_images_of_other_classes_do_not_pass_for_many_classes(seed):
 @SEEDS
 def test_the_score_does_not_depend_on_the_logits_scale_or_the_classes_order(seed):
     window = window_of(seed, range(1, 10), shift=8, content_kept=0.4)
+    window.record("early", window.slots, with_features(window.of("frozen")[0] - np.eye(10)[0], 7.7))
     before = scored(window, True).score
     window.logits = 37 * window.logits[..., np.random.default_rng(seed).permutation(10)]
+    window.features = window.features / 11
     assert scored(window, True).score == pytest.approx(before, abs=1e-3)
 
 
 def test_to_leave_the_frozen_model_takes_a_higher_score_than_to_stay_away():
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=0)
     can, before = Options(False, False, True), Decision("", centred=True)
-    assert not THRESHOLDS.decide(found, UNDECIDED, can).adapting
-    assert THRESHOLDS.decide(found, before, can).adapting
-    assert not THRESHOLDS.decide(found._replace(score=-4), before, can).adapting
+    assert not judge(found, UNDECIDED, can).adapting
+    assert judge(found, before, can).adapting
+    assert not judge(found._replace(score=-4), before, can).adapting
 
 
 def test_a_score_near_the_threshold_asks_for_more_probes_until_it_is_sure():
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))._replace(score=1.7)
     few, many = (
-        THRESHOLDS.decide(found._replace(images=n), UNDECIDED, Options(False, False, True))
-        for n in (32, 100)
+        judge(found._replace(images=n), UNDECIDED, Options(False, False, True)) for n in (32, 100)
     )
     assert few.reason == WEIGHING.reason and not few.adapting and many.centred
 
@@ -237,7 +248,7 @@ def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
     draws = np.random.default_rng(seed).normal(-2, THRESHOLDS.score_error / 2, 3000)
     scores, lasting = np.convolve(draws, np.ones(8) / 8, "valid"), Lasting(256, 12)
     pooled = [lasting(found._replace(score=s), 32 * (n + 1)) for n, s in enumerate(scores)][24:]
-    decide = partial(THRESHOLDS.decide, before=UNDECIDED, can=Options(False, False, True))
+    decide = partial(judge, before=UNDECIDED, can=Options(False, False, True))
     assert scores[24:].max() > 1 and not any(decide(each).adapting for each in pooled)
 
 
@@ -245,31 +256,81 @@ def test_a_noisy_score_does_not_cross_by_chance_on_a_long_stream(seed):
 def test_only_a_very_high_score_outweighs_a_low_past(score, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
     found = found._replace(images=32, score=score, lasting_score=-8, windows=2)
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).adapting == adapts
+    assert judge(found, UNDECIDED, Options(False, False, True)).adapting == adapts
 
 
 @pytest.mark.parametrize(
     ("changes", "resumes"),
     [
         ({}, True),
-        ({"score": -6}, False),
+        ({"score": -3}, False),
         ({"survival": 0.95}, False),
+        ({"sameness": 0.3}, False),
         ({"frozen_concentration": 0.3}, False),
-        ({"frozen_concentration": 0.3, "score": 5}, True),
+        ({"frozen_concentration": 0.3, "score": 0.5}, True),
     ],
 )
-def test_after_a_change_centring_needs_new_proof_or_a_collapse(changes, resumes):
+def test_after_a_change_centring_needs_even_odds_or_a_collapse(changes, resumes):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
     found = found._replace(score=-1, survival=1.1)._replace(**changes)
-    can, before = Options(False, False, True), Decision("", centred=True, paused=True)
-    waiting = THRESHOLDS.decide(
-        found._replace(probes=5, images=5), THRESHOLDS.decide(None, before, can), can
-    )
+    can, before = Options(False, False, True), Decision("", centred=True, on_trial=True)
+    waiting = judge(found._replace(probes=5, images=5), judge(None, before, can), can)
     assert not waiting.adapting
-    assert {THRESHOLDS.decide(found, each, can).centred for each in (before, waiting)} == {resumes}
-    assert not THRESHOLDS.decide(
-        found._replace(probes=5, images=5, windows=1.1), waiting, can
-    ).paused
+    assert {judge(found, each, can).centred for each in (before, waiting)} == {resumes}
+    assert not judge(found._replace(probes=5, images=5, windows=1.1), waiting, can).on_trial
+
+
+@pytest.mark.parametrize("blend", [False, True])
+@pytest.mark.parametrize("content", [0.6, 3])
+def test_after_a_change_statistics_stay_only_above_even_odds(blend, content):
+    found = weigh(window_of(0, [0], shift=0, content_kept=0.4))
+    found = found._replace(images=32, change=1, benefit=1, content=content)
+    can, proved = Options(True, False, blend), Decision("", early=True)
+    low, high, sure = (
+        judge(found._replace(score=score), proved._replace(on_trial=True), can)
+        for score in (-1, 1, 5)
+    )
+    assert judge(found._replace(score=-1), proved, can).early and not low.adapting
+    assert high.early and high.on_trial and sure.early and not sure.on_trial
+
+
+def test_a_trial_ends_once_there_is_no_shift():
+    found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))._replace(score=0.5)
+    assert not judge(found, Decision("", early=True, on_trial=True), ALL).on_trial
+
+
+@SEEDS
+def test_statistics_that_take_out_a_class_align_with_the_head_and_a_shifts_do_not(seed):
+    window, found = window_of(seed, range(10), shift=4, content_kept=0.4), []
+    (frozen,) = window.of("frozen")
+    for style in (8, 4):
+        window.record("early", window.slots, with_features(frozen - frozen.mean(0), style))
+        found.append(weigh(window))
+    of_class, of_shift = found
+    assert of_class.alignment > of_shift.alignment + 1
+
+
+def test_with_no_features_their_measures_are_unknown_and_the_score_is_not():
+    window = window_of(0, range(1, 10), shift=8, content_kept=0.4)
+    window.features[:] = 0
+    for found in (scored(window), scored(window, True)):
+        assert np.isnan([found.alignment, found.sameness]).all() and np.isfinite(found.score)
+
+
+@SEEDS
+@pytest.mark.parametrize("batch_size", [1, 32, 100])
+@pytest.mark.parametrize("classes", [4, 10, 100])
+def test_only_a_shuffled_mix_that_gives_way_to_a_class_has_narrowed(seed, batch_size, classes):
+    random, count = np.random.default_rng(seed), max(24, batch_size)
+    mixed, lean = random.integers(classes, size=256), 9 * random.normal(size=classes)
+
+    def found(older, latest):
+        labels = np.r_[older[count:], latest[:count]]
+        noise = random.normal(size=(256, classes))
+        return narrowed(6 * np.eye(classes)[labels] + lean + noise, batch_size)
+
+    one = np.zeros(count, int)
+    assert found(mixed, one) and not found(mixed, mixed) and not found(mixed[:16].repeat(16), one)
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
@@ -286,7 +347,7 @@ def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
 def test_with_its_own_statistics_a_low_score_may_be_a_dip_but_not_a_new_domains(lasting, stays):
     found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
     found = found._replace(images=32, change=1, benefit=1, score=-3, lasting_score=lasting)
-    assert THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL).adapting == stays
+    assert judge(found, Decision("", True, True, balanced=True), ALL).adapting == stays
 
 
 def test_a_high_score_from_before_a_change_counts_for_nothing():
@@ -298,12 +359,12 @@ def test_a_high_score_from_before_a_change_counts_for_nothing():
     assert long.windows > 2 and (fresh.lasting_score, fresh.windows) == (1, 1)
 
 
-@pytest.mark.parametrize(("score", "goes_on"), [(0, True), (-9, False)])
-def test_unblended_statistics_outlast_a_change_only_if_many_classes_may_too(score, goes_on):
+@pytest.mark.parametrize("blend", [False, True])
+def test_only_blended_statistics_go_on_while_a_change_awaits_its_evidence(blend):
     found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))
-    found = found._replace(probes=5, images=5, change=1, score=score, lasting_score=score)
-    before, can = Decision("", early=True), Options(True, False, False)
-    assert THRESHOLDS.decide(found, before, can).early == goes_on
+    found = found._replace(probes=5, images=5, change=1, score=5)
+    waiting = judge(found, Decision("", early=True, on_trial=True), Options(True, False, blend))
+    assert waiting.early == blend and waiting.on_trial
 
 
 @SEEDS
@@ -313,7 +374,7 @@ def test_late_statistics_that_blur_the_classes_stop(seed, noise, stays):
     (frozen,), random = window.of("frozen"), np.random.default_rng(seed)
     window.record("late", window.slots, frozen + noise * random.normal(size=frozen.shape))
     found = weigh(window)._replace(score=5, change=1, benefit=0.2)
-    assert THRESHOLDS.decide(found, Decision("", True, True, balanced=True), ALL).late == stays
+    assert judge(found, Decision("", True, True, balanced=True), ALL).late == stays
 
 
 @SEEDS
@@ -322,11 +383,11 @@ def test_statistics_that_blur_the_classes_or_add_a_lean_are_not_used(seed, harm)
     window = window_of(seed, range(10), shift=0, content_kept=0.4)
     (frozen,), random = window.of("frozen"), np.random.default_rng(seed)
     early = frozen + random.normal(size=frozen.shape if harm == "noise" else 10) * 1.5
-    window.record("early", window.slots, early)
+    window.record("early", window.slots, with_features(early))
     found = weigh(window)._replace(score=5)
-    assert THRESHOLDS.decide(found._replace(benefit=1), UNDECIDED, ALL).early
+    assert judge(found._replace(benefit=1), UNDECIDED, ALL).early
     for before in (UNDECIDED, Decision("", early=True, balanced=True)):
-        assert THRESHOLDS.decide(found, before, ALL) == NO_BENEFIT
+        assert judge(found, before, ALL) == NO_BENEFIT
 
 
 @pytest.mark.parametrize(
@@ -336,27 +397,23 @@ def test_statistics_with_a_slight_shortfall_need_a_lean_or_a_blend_to_stay(lean,
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(score=5, change=1, restored=1, benefit=-0.1, lean=lean)
     before = Decision("", early=True, balanced=True)
-    assert THRESHOLDS.decide(found, before, Options(True, False, blend)).early == stays
+    assert judge(found, before, Options(True, False, blend)).early == stays
 
 
 @pytest.mark.parametrize(("lean", "used"), [(0.3, False), (0.7, True)])
 def test_with_many_classes_a_clear_lean_stands_for_the_benefit(lean, used):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(covers=False, score=5, change=1.2, benefit=-0.3, lean=lean)
-    assert THRESHOLDS.decide(found, UNDECIDED, ALL).early == used
+    assert judge(found, UNDECIDED, ALL).early == used
 
 
 @pytest.mark.parametrize(("early_lean", "stays"), [(0.3, True), (0.9, False)])
-@pytest.mark.parametrize("images", [5, 50])
-def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays, images):
+def test_unblended_statistics_that_leave_the_lean_stop(early_lean, stays):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
-    found = found._replace(
-        probes=images, images=images, lean=0.9, early_lean=early_lean, change=1.3, score=5
-    )
-    found = found._replace(benefit=1)
+    found = found._replace(lean=0.9, early_lean=early_lean, change=1.3, score=5, benefit=1)
     found, before = found._replace(covers=False), Decision("", early=True, balanced=True)
-    assert THRESHOLDS.decide(found, before, Options(True, False, False)).early == stays
-    assert THRESHOLDS.decide(found, before, Options(True, False, True)).early
+    assert judge(found, before, Options(True, False, False)).early == stays
+    assert judge(found, before, Options(True, False, True)).early
 
 
 def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
@@ -367,16 +424,16 @@ def test_a_view_that_brings_the_classes_back_counts_towards_recovery():
         assert weigh(window).restored == pytest.approx(plain * expected, rel=0.03)
 
 
-@pytest.mark.parametrize(("change", "adapts"), [(0.3, False), (0.5, True)])
-def test_a_lean_is_the_models_own_if_its_statistics_still_fit(change, adapts):
+@pytest.mark.parametrize(("change", "early"), [(0.3, False), (0.5, True)])
+def test_a_lean_is_centred_without_statistics_that_change_little(change, early):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(score=5, change=change)
-    assert THRESHOLDS.decide(found, UNDECIDED, ALL).adapting == adapts
+    decision = judge(found._replace(score=5, change=change, benefit=1), UNDECIDED, ALL)
+    assert decision.centred and decision.early == early
 
 
 def test_a_collapse_that_is_left_frozen_is_not_taken_for_a_run():
     collapsed, common = window_of(0, range(10), 6, content_kept=1), window_of(0, [0], 0, 0.4)
-    left = THRESHOLDS.decide(weigh(collapsed), UNDECIDED, Options(False, False, True))
+    left = judge(weigh(collapsed), UNDECIDED, Options(False, False, True))
     assert left.suspect and not left.adapting
     assert not decide(common).suspect
 
@@ -418,14 +475,14 @@ def test_repeats_that_barely_pass_for_runs_change_little(seed, monkeypatch):
 def test_half_the_classes_are_centred_only_if_that_spreads_them(seed, shift):
     found = weigh(window_of(seed, range(1, 6), shift, content_kept=0.4))
     found = found._replace(score=3, lean=max(found.lean, 0.5))
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(False, False, True)).centred == bool(shift)
+    assert judge(found, UNDECIDED, Options(False, False, True)).centred == bool(shift)
 
 
 @pytest.mark.parametrize("blend", [False, True])
 def test_with_no_blend_a_references_statistics_must_show_a_benefit_too(blend):
     found = weigh(window_of(0, range(10), shift=0, content_kept=0.4))
     found = found._replace(score=5, change=1, benefit=-0.4, reference_distance=2)
-    assert THRESHOLDS.decide(found, UNDECIDED, Options(True, False, blend, True)).early == blend
+    assert judge(found, UNDECIDED, Options(True, False, blend, True)).early == blend
 
 
 @pytest.mark.parametrize("probes", [4, 32])
@@ -434,8 +491,8 @@ def test_statistics_never_go_on_into_a_still_scene_even_as_a_run(probes, repeats
     found = weigh(window_of(0, range(10), shift=4, content_kept=0.4))._replace(score=5)
     found = found._replace(probes=probes, images=probes, repeats=repeats, change=1, benefit=1)
     before = Decision("", early=True, balanced=True)
-    assert THRESHOLDS.decide(found._replace(lean=2), before, ALL).early
-    assert not THRESHOLDS.decide(found._replace(lean=10), before, ALL).adapting
+    assert judge(found._replace(lean=2), before, ALL).early
+    assert not judge(found._replace(lean=10), before, ALL).adapting
 
 
 @SEEDS
@@ -443,13 +500,11 @@ def test_statistics_never_go_on_into_a_still_scene_even_as_a_run(probes, repeats
 def test_a_lean_that_only_a_mix_of_classes_makes_leaves_the_medians_and_is_not_centred(seed, shift):
     found = weigh(window_of(seed, range(1, 4), shift, content_kept=0.4))._replace(score=9)
     before, can = Decision("", centred=True), Options(False, False, True)
-    assert found.lean > 0.4 and THRESHOLDS.decide(found, before, can).centred == bool(shift)
+    assert found.lean > 0.4 and judge(found, before, can).centred == bool(shift)
 
 
-@pytest.mark.parametrize(
-    ("early_lean", "score", "stays"), [(0.2, 0, True), (0.9, 0, False), (0.9, 5, True)]
-)
-def test_statistics_that_leave_a_textures_lean_stay_only_on_a_sure_score(early_lean, score, stays):
+@pytest.mark.parametrize(("early_lean", "starts"), [(0.2, True), (0.9, False)])
+def test_statistics_must_remove_the_lean_of_crowded_textures(early_lean, starts):
     found = weigh(window_of(0, [0], shift=0, content_kept=1))
-    found = found._replace(score=score, change=1, benefit=1, early_lean=early_lean, content=0.6)
-    assert THRESHOLDS.decide(found, Decision("", early=True), ALL).adapting == stays
+    found = found._replace(score=5, change=1, benefit=1, early_lean=early_lean, content=0.6)
+    assert judge(found, UNDECIDED, ALL).adapting == starts

@@ -45,7 +45,7 @@ def test_the_interval_covers_however_long_neighbours_stay_alike(alike):
 
 
 def test_a_gain_is_stated_with_its_interval_worst_cases_and_cost(images, tmp_path, capsys):
-    assert run("test", images, tmp_path) == 0
+    assert run("test", images, tmp_path, "--model.objective.thresholds.least_score=-2") == 0
     results, said = read_results(tmp_path), capsys.readouterr().out
     verdict, mean = results["comparison"]["verdict"], results["mean"]
     assert verdict["gain"] == pytest.approx(mean["frozen_error"] - mean["error"])

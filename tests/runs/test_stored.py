@@ -215,7 +215,7 @@ def test_a_state_of_0_5_0_keeps_its_offset_and_its_window():
     assert torch.equal(new["centring._extra_state"]["offset"], old["_extra_state"]["offset"])
     assert new["window._extra_state"].pop("flatness").isnan().all()
     window = new["window._extra_state"]
-    assert not window["known"][-1].any()
+    assert not window["known"][-1].any() and not window.pop("features").numel()
     window |= {name: window[name][:-1] for name in ("logits", "known")}
     torch.testing.assert_close(window, old["window._extra_state"])
     assert new["lasting._extra_state"]["content"] == old["_extra_state"]["content"]
@@ -241,7 +241,7 @@ def test_a_config_of_0_7_0_takes_todays_thresholds_unless_they_were_changed(chan
     stored["init_args"]["thresholds"] |= changed
     gate = building.build(with_current_parts({"objective": stored})).objective
     today = building.build(presets.load("auto")["model"]).objective
-    assert gate.thresholds == replace(today.thresholds, **changed)
+    assert gate.thresholds == replace(today.thresholds, **changed) and gate.score == today.score
 
 
 def test_a_config_from_before_the_score_keeps_its_other_settings():

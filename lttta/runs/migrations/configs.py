@@ -11,6 +11,7 @@ NO_LEARNING = {"trainable": "nothing", "freeze_top": False} | dict.fromkeys(
 )
 
 REPLACED = {"least_recovery", "recentring", "least_survival"}
+WEIGHED_BEFORE = {"offset", "restored", "frozen_peak"}
 WITHOUT_ERROR = {"least_score": 1.0, "staying_score": -3.5}
 
 
@@ -21,7 +22,7 @@ def with_current_parts(parts: Settings) -> Settings:
     if _class_of(parts.get("statistics")) == "Lookalikes":  # Which it was under other objectives.
         return parts | {"statistics": {"class_path": "lttta.norms.BatchStatistics"}}
     if _class_of(parts.get("objective")) == "EvidenceGate":
-        return parts | {"objective": _with_score(parts["objective"])}
+        return parts | {"objective": _with_features(_with_score(parts["objective"]))}
     return parts
 
 
@@ -44,6 +45,15 @@ def _with_score(gate: Any) -> Any:
         if name not in REPLACED and value != WITHOUT_ERROR.get(name)
     }
     return presets.merge(today, gate | {"init_args": settings | {"thresholds": kept}})
+
+
+def _with_features(gate: Any) -> Any:
+    """Before 0.9.0, the score had other measures. Its weights hold only together, so all go."""
+    settings = gate.get("init_args", {}) if isinstance(gate, dict) else {}
+    score, today = settings.get("score"), presets.load("auto")["model"]["objective"]
+    if not (isinstance(score, dict) and score.keys() >= WEIGHED_BEFORE):
+        return gate
+    return gate | {"init_args": settings | {"score": today["init_args"]["score"]}}
 
 
 def _class_of(part: Any) -> str:

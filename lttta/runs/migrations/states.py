@@ -91,7 +91,24 @@ def from_format_5(state: Mapping[str, Any]) -> dict[str, Any]:
     return {**state, "format": 6, "learner": saved}
 
 
-MIGRATIONS = {2: from_format_2, 3: from_format_3, 4: from_format_4, 5: from_format_5}
+def from_format_6(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 7 gave the images in `auto`'s window their features. Theirs are unknown."""
+    saved = state["learner"]
+    objective = dict((saved["memory"] or {}).get("objective", {}))
+    if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
+        window, own = objective["window._extra_state"], objective["_extra_state"]
+        objective["window._extra_state"] = window | {"features": window["logits"][:2, :, :0]}
+        if "decision" in own:
+            decision = dict(own["decision"])
+            decision["on_trial"] = decision.pop("paused", False)
+            objective["_extra_state"] = own | {"decision": decision}
+        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
+    return {**state, "format": 7, "learner": saved}
+
+
+MIGRATIONS = dict(
+    enumerate([from_format_2, from_format_3, from_format_4, from_format_5, from_format_6], 2)
+)
 
 
 def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
