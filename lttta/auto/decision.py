@@ -21,6 +21,11 @@ class Options(NamedTuple):
     def own(self) -> bool:
         return self.early and not self.borrowed
 
+    @property
+    def steady(self) -> bool:
+        """Whether probes are spread out, and so come slowly."""
+        return not self.blend
+
 
 class Decision(NamedTuple):
     """With none of `early`, `late` and `centred`, the frozen model predicts.
@@ -68,6 +73,7 @@ class Decision(NamedTuple):
 
 UNDECIDED = Decision("too few unrelated images to tell")
 ONE_SCENE = Decision("the images are too alike to tell a shift from a scene")
+NEW_MIX = Decision("the mix of classes has changed, so it starts anew", suspect=True)
 WEIGHING = Decision("a shift is possible, and more images are being probed", doubtful=True)
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")

@@ -13,7 +13,7 @@ TINY = 1e-9
 # against a disturbance of at least this share of the spread.
 LEAST_VIEW_NOISE = 0.35
 # Features are wide, and their measures are steady with this many images.
-MOST_FEATURED = 64
+LATEST_PAIRS = 64
 
 
 class Evidence(NamedTuple):
@@ -98,8 +98,9 @@ def weigh(window: Window) -> Evidence | None:
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
     upright, turned = window.probed("control")
-    logits, features = window.paired(MOST_FEATURED)
+    logits, features = window.paired(LATEST_PAIRS)
     featured = features.shape[1] > 1
+    moved_by_statistics = featured and not np.array_equal(*features)
     seen, moved = window.probed("view")
     # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
     revived = max(1, _spread(moved) / _spread(seen))
@@ -121,7 +122,7 @@ def weigh(window: Window) -> Evidence | None:
         - _skewness(_about_mean(seen)),
         frozen_peak=_skewness(frozen),
         sharpening=_skewness(turned) - _skewness(upright),
-        alignment=2 * math.log(_move(*logits) / _move(*features)) if featured else math.nan,
+        alignment=_alignment(logits, features) if moved_by_statistics else math.nan,
         sameness=_mean_cosine(features[0]) if featured else math.nan,
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
         view_noise=_spread(views) / spread,
@@ -157,8 +158,12 @@ def _lean(logits: np.ndarray) -> float:
     return _size(logits.mean(0, keepdims=True)) / _spread(logits)
 
 
-def _move(before: np.ndarray, after: np.ndarray) -> float:
-    return _size((after - before).mean(0, keepdims=True)) / _spread(after)
+def _alignment(logits: np.ndarray, features: np.ndarray) -> float:
+    read, whole = (
+        _size((after - before).mean(0, keepdims=True)) / _spread(after)
+        for before, after in (logits, features)
+    )
+    return 2 * math.log(read / whole)
 
 
 def _mean_cosine(rows: np.ndarray) -> float:

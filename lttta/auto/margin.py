@@ -37,7 +37,7 @@ class Margin:
         lasting = min(self.above, self.found.lasting_score - self.limits.least_score)
         lasts = lasting > 2 * self.error / sqrt(self.found.windows)
         # To leave a frozen model that sees few classes takes more images, where they can be had.
-        few = self.found.images < self.limits.fewest_images * (2 + self.can.blend)
+        few = self.found.images < self.limits.fewest_images * (2 if self.can.steady else 3)
         return self.evident or (lasts and not (few and self.crowded)) or self.above > 3 * self.error
 
     @property

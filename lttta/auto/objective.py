@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from lttta.auto.centring import Centring
+from lttta.auto.class_mix import mix_changed
 from lttta.auto.class_runs import ClassRuns
 from lttta.auto.clusters import Clusters
-from lttta.auto.decision import UNDECIDED, Decision, Options
+from lttta.auto.decision import NEW_MIX, UNDECIDED, Decision, Options
 from lttta.auto.evidence import TINY, weigh
 from lttta.auto.lasting import Lasting
-from lttta.auto.narrowing import narrowed
 from lttta.auto.padding import plan_sizes
 from lttta.auto.passes import Passes, Request
 from lttta.auto.reference import inserted
@@ -102,7 +102,7 @@ class EvidenceGate(WindowedObjective):
         fit = self.centring.clusters.fit
         learner.signals["cluster_strength"] = fit.strength if fit else 0.0
         if self.reference is not None and len(self.window.slots):
-            learner.signals["reference_distance"] = self._distance()
+            learner.signals["reference_distance"] = self._reference_distance()
         return outcome
 
     def _admitted(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
@@ -143,19 +143,18 @@ class EvidenceGate(WindowedObjective):
         return bool(controls.any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
-        if self._narrowed(count):
+        if self._mix_changed():
             self._forget(len(self.window.slots))
-            self.decision, self.since = UNDECIDED._replace(suspect=True), self.window.end - count
+            self.decision, self.since = NEW_MIX, self.window.end - count
             return
         found, before = weigh(self.window), self.decision
         if found is not None:
             found = found._replace(
                 repeats=self.runs.found,
-                reference_distance=self._distance() if self.reference else math.nan,
+                reference_distance=self._reference_distance() if self.reference else math.nan,
                 distance=distance,
             )
-            own_statistics = bool(self.bank.early) and not self.can.borrowed
-            found = found._replace(score=self.score(found, own_statistics))
+            found = found._replace(score=self.score(found, self.can.own))
             found = self.lasting(found, self.window.end)
             learner.signals.update({name: getattr(found, name) for name in LOGGED})
         decision = self.decision = decide(self.thresholds, found, before, self.can)
@@ -168,11 +167,13 @@ class EvidenceGate(WindowedObjective):
             all_rare = decision.balanced and not found.covers
             self.centring.measure(self.window, share, found.lean, all_rare)
 
-    def _narrowed(self, count: int) -> bool:
+    def _mix_changed(self) -> bool:
         if not self.decision.adapting or self.runs.found:
             return False
-        (logits,) = self.window.of(self._network)
-        return narrowed(logits[self.since - self.window.end :], count)
+        if self.decision.early and self.steady:  # Only those since it began are all known.
+            (logits,) = self.window.of("early")
+            return mix_changed(logits[self.since - self.window.end :], self.change_t)
+        return mix_changed(self.window.of("frozen")[0], self.change_t)
 
     def _predict(self, passes: Passes) -> Tensor:
         """On the host."""
@@ -230,10 +231,11 @@ class EvidenceGate(WindowedObjective):
             words += "; classes come in runs, so recent predictions serve as a prior"
         facts = [f"adapted {self.adapted:,} of {seen:,} images"]
         if self.reference is not None and len(self.window.slots):
-            facts.append(f"the latest lie {self._distance():.1f} deviations from the reference")
+            distance = self._reference_distance()
+            facts.append(f"the latest lie {distance:.1f} deviations from the reference")
         return f"{words} ({'; '.join(facts)})"
 
-    def _distance(self) -> float:
+    def _reference_distance(self) -> float:
         """From the reference's mean spectrum to the window's, in the reference's deviations."""
         assert self.reference is not None
         mean, variance = self.reference["spectra"].cpu().numpy()

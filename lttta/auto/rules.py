@@ -10,27 +10,31 @@ def decide(limits: Thresholds, found: Evidence | None, before: Decision, can: Op
     """A change puts adapting on trial, until the evidence is clear or the window is full."""
     if found is None:
         return _meanwhile(before, can)
-    before = before._replace(on_trial=before.on_trial and found.windows == 1)
+    window_is_full = found.windows > 1
+    before = before._replace(on_trial=before.on_trial and not window_is_full)
     choice = Choice(limits, found, before, can)
-    margin = choice.margin
     if _one_scene(limits, found):
-        return ONE_SCENE._replace(suspect=margin.suspect)
+        return ONE_SCENE._replace(suspect=choice.margin.suspect)
     if found.images < _images_needed(choice):
-        return _meanwhile(before, can, margin.suspect)
-    if before.on_trial:
-        allowed = margin.passes_trial
-    else:
-        allowed = margin.stays if before.adapting else margin.sure
-    possible = (allowed or margin.possible) and not _like_one_class(choice)
-    decision = choice(possible and allowed)
-    if possible and not (allowed or decision.adapting):
-        decision = choice(True)
-        few = found.images < 2 * limits.fewest_images
-        if decision.adapting and few and before.early and can.blend:
-            return _meanwhile(before, can)
-        decision = WEIGHING._replace(suspect=margin.suspect) if decision.adapting else decision
-    open_question = decision.doubtful or (decision.adapting and not margin.sure)
-    return decision._replace(on_trial=before.on_trial and open_question)
+        return _meanwhile(before, can, choice.margin.suspect)
+    decision = _by_score(choice)
+    unsettled = decision.doubtful or (decision.adapting and not choice.margin.sure)
+    return decision._replace(on_trial=before.on_trial and unsettled)
+
+
+def _by_score(choice: Choice) -> Decision:
+    margin, before, can = choice.margin, choice.before, choice.can
+    if _like_one_class(choice):
+        return choice(many=False)
+    if margin.passes_trial if before.on_trial else margin.stays if before.adapting else margin.sure:
+        return choice(many=True)
+    if (cautious := choice(many=False)).adapting or not margin.possible:
+        return cautious
+    if not (hopeful := choice(many=True)).adapting:
+        return hopeful
+    if before.early and can.blend and choice.found.images < 2 * choice.limits.fewest_images:
+        return _meanwhile(before, can)
+    return WEIGHING._replace(suspect=margin.suspect)
 
 
 def _one_scene(limits: Thresholds, found: Evidence) -> bool:
@@ -39,14 +43,9 @@ def _one_scene(limits: Thresholds, found: Evidence) -> bool:
     return related or found.lean > limits.most_lean * max(1, limits.fewest_images / found.probes)
 
 
-def _risky(choice: Choice) -> bool:
-    """To leave a frozen model that sees few classes takes more evidence than anything else."""
-    return choice.margin.crowded and not choice.before.shifted
-
-
 def _images_needed(choice: Choice) -> float:
     """Steady probes come slowly, so after a change a good score serves a little sooner."""
-    hasty = choice.before.on_trial and not choice.can.blend and choice.margin.promising
+    hasty = choice.before.on_trial and choice.can.steady and choice.margin.promising
     return choice.limits.fewest_images * (2 / 3 if hasty else 1)
 
 
@@ -55,7 +54,8 @@ def _like_one_class(choice: Choice) -> bool:
     limits, found = choice.limits, choice.found
     textures = choice.can.own and found.covers and found.content <= limits.least_content
     leaning = textures and found.early_lean > limits.mild_shift
-    return _risky(choice) and (leaning or found.reference_distance < ALIKE)
+    risky = choice.margin.crowded and not choice.before.shifted
+    return risky and (leaning or found.reference_distance < ALIKE)
 
 
 def _meanwhile(before: Decision, can: Options, suspect: bool = False) -> Decision:

@@ -105,13 +105,14 @@ def test_one_clean_class_after_a_shift_gets_the_frozen_model(method, model):
 
 
 @BOTH
-def test_a_mix_that_gives_way_to_one_class_returns_to_the_frozen_model(method, model):
-    """With no change found in the spectra, the window would stay as it is."""
-    adapted = lttta.adapt(model, method, overrides={"objective.change_t": 1e6})
+def test_a_mix_that_gives_way_to_one_class_returns_to_the_frozen_model(method, model, monkeypatch):
+    monkeypatch.setattr("lttta.auto.windowed.change_point", lambda *_: 0)
+    adapted = lttta.adapt(model, method)
     error(adapted, *stream_of("contrast", count=256))
     assert adapted.status().startswith("adapting")
     images, _ = stream_of("contrast", classes=(4,), count=32)
     torch.testing.assert_close(adapted(images), model(images), atol=1e-2, rtol=0)
+    assert adapted.status().startswith("the mix of classes has changed")
 
 
 @pytest.mark.parametrize("scale", [0.1, 10])

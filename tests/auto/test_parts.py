@@ -10,12 +10,12 @@ from torch.nn import functional as F
 import lttta
 from lttta.auto import rules
 from lttta.auto.centring import Centring
+from lttta.auto.class_mix import mix_changed
 from lttta.auto.class_runs import ClassRuns
 from lttta.auto.clusters import Clusters
 from lttta.auto.decision import NO_BENEFIT, ONE_SCENE, UNDECIDED, WEIGHING, Decision, Options
 from lttta.auto.evidence import concentration, weigh
 from lttta.auto.lasting import Lasting
-from lttta.auto.narrowing import narrowed
 from lttta.auto.recolouring import Recolouring
 from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
@@ -318,19 +318,21 @@ def test_with_no_features_their_measures_are_unknown_and_the_score_is_not():
 
 
 @SEEDS
-@pytest.mark.parametrize("batch_size", [1, 32, 100])
+@pytest.mark.parametrize("count", [32, 100])
 @pytest.mark.parametrize("classes", [4, 10, 100])
-def test_only_a_shuffled_mix_that_gives_way_to_a_class_has_narrowed(seed, batch_size, classes):
-    random, count = np.random.default_rng(seed), max(24, batch_size)
+def test_a_new_mix_is_found_even_for_a_weak_class_but_only_after_shuffled_ones(
+    seed, count, classes
+):
+    random = np.random.default_rng(seed)
     mixed, lean = random.integers(classes, size=256), 9 * random.normal(size=classes)
 
-    def found(older, latest):
-        labels = np.r_[older[count:], latest[:count]]
+    def found(labels, signal):
         noise = random.normal(size=(256, classes))
-        return narrowed(6 * np.eye(classes)[labels] + lean + noise, batch_size)
+        return mix_changed(signal * np.eye(classes)[labels] + lean + noise, 6)
 
     one = np.zeros(count, int)
-    assert found(mixed, one) and not found(mixed, mixed) and not found(mixed[:16].repeat(16), one)
+    assert found(np.r_[mixed[count:], one], 2.5) and not found(mixed, 9)
+    assert not found(np.r_[mixed[:16].repeat(16)[count:], one], 9)
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():

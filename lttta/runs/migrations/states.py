@@ -1,11 +1,13 @@
 """Saved states of earlier formats, brought up to the current one."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
+Memory = dict[str, Any]
+Migration = Callable[[Mapping[str, Any]], dict[str, Any]]
 ABSENT = "NoneType"
 
 
@@ -61,54 +63,60 @@ def from_format_3(state: Mapping[str, Any]) -> dict[str, Any]:
     return {**state, "format": 4, "learner": saved}
 
 
-def from_format_4(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 5 gave the images in `auto`'s window a flatness. Theirs is unknown."""
-    saved = state["learner"]
-    objective = (saved["memory"] or {}).get("objective", {})
-    if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
-        window = objective["window._extra_state"]
-        unknown = torch.full_like(window["spectra"][:, 0], torch.nan)
-        objective = objective | {"window._extra_state": window | {"flatness": unknown}}
-        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
-    return {**state, "format": 5, "learner": saved}
+def _of_window(change: Callable[[Memory], Memory], to: int) -> Migration:
+    """A migration of the objectives that keep a window. Other methods' states pass as they are."""
+
+    def migrate(state: Mapping[str, Any]) -> dict[str, Any]:
+        saved = state["learner"]
+        objective = (saved["memory"] or {}).get("objective")
+        if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
+            objective = objective | change(objective)
+            saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
+        return {**state, "format": to, "learner": saved}
+
+    return migrate
 
 
-def from_format_5(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 6 gave `auto` the late statistics' logits, and a lasting score. None is known yet."""
-    saved = state["learner"]
-    objective = dict((saved["memory"] or {}).get("objective", {}))
-    if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
-        window, own = objective["window._extra_state"], dict(objective["_extra_state"])
-        objective["window._extra_state"] = window | {
-            name: torch.cat([window[name], torch.zeros_like(window[name][:1])])
-            for name in ("logits", "known")
-        }
-        if "content" in own:
-            lasting = {"content": own.pop("content"), "score": 0.0}
-            lasting |= {"changed_at": window["end"], "seen": window["end"]}
-            objective |= {"_extra_state": own, "lasting._extra_state": lasting}
-        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
-    return {**state, "format": 6, "learner": saved}
+def _with_flatness(objective: Memory) -> Memory:
+    """Format 5 gave the window's images a flatness. Theirs is unknown."""
+    window = objective["window._extra_state"]
+    unknown = torch.full_like(window["spectra"][:, 0], torch.nan)
+    return {"window._extra_state": window | {"flatness": unknown}}
 
 
-def from_format_6(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 7 gave the images in `auto`'s window their features. Theirs are unknown."""
-    saved = state["learner"]
-    objective = dict((saved["memory"] or {}).get("objective", {}))
-    if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
-        window, own = objective["window._extra_state"], objective["_extra_state"]
-        objective["window._extra_state"] = window | {"features": window["logits"][:2, :, :0]}
-        if "decision" in own:
-            decision = dict(own["decision"])
-            decision["on_trial"] = decision.pop("paused", False)
-            objective["_extra_state"] = own | {"decision": decision}
-        saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
-    return {**state, "format": 7, "learner": saved}
+def _with_lasting(objective: Memory) -> Memory:
+    """Format 6 added the late statistics' logits, and a lasting score. None is known yet."""
+    window, own = objective["window._extra_state"], dict(objective["_extra_state"])
+    longer = {
+        name: torch.cat([window[name], torch.zeros_like(window[name][:1])])
+        for name in ("logits", "known")
+    }
+    changes = {"window._extra_state": window | longer}
+    if "content" in own:
+        lasting = {"content": own.pop("content"), "score": 0.0}
+        lasting |= {"changed_at": window["end"], "seen": window["end"]}
+        changes |= {"_extra_state": own, "lasting._extra_state": lasting}
+    return changes
 
 
-MIGRATIONS = dict(
-    enumerate([from_format_2, from_format_3, from_format_4, from_format_5, from_format_6], 2)
-)
+def _with_features(objective: Memory) -> Memory:
+    """Format 7 gave the window's images their features. Theirs are unknown."""
+    window, own = objective["window._extra_state"], objective["_extra_state"]
+    changes = {"window._extra_state": window | {"features": window["logits"][:2, :, :0]}}
+    if "decision" in own:
+        decision = dict(own["decision"])
+        decision["on_trial"] = decision.pop("paused", False)
+        changes["_extra_state"] = own | {"decision": decision}
+    return changes
+
+
+MIGRATIONS: dict[int, Migration] = {
+    2: from_format_2,
+    3: from_format_3,
+    4: _of_window(_with_flatness, to=5),
+    5: _of_window(_with_lasting, to=6),
+    6: _of_window(_with_features, to=7),
+}
 
 
 def fresh_memory(first: Mapping[str, Any], images: int) -> dict[str, Any]:
