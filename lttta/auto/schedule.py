@@ -40,7 +40,8 @@ class Schedule(nn.Module):
         if self.steady or not decision.adapting:
             burst = self._afford(burst, price, reserve=0)
         if decision.doubtful:  # It leaves enough for the next change.
-            burst |= self._afford(~burst, 1, reserve=price * self.burst * (1 + self.steady))
+            reserve = price * self.burst * (1 + self.steady)
+            burst |= self._afford(~burst, price, reserve)
         if self.steady:
             every = np.where(burst, min(3, self.every), self.every)
             turns = (1, 0, 2) if self.in_turn(len(numbers)) else (1, 1, 1)
