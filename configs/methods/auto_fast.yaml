@@ -5,10 +5,5 @@ tasks: [multilabel, segmentation]
 model:
   objective:
     init_args:
-      probe_every: 10  # The fewest probes with which a window can still leave the frozen model.
       steady: true  # One pass an image, and probes that are spread out.
   health_every: 0  # Its pass of the frozen model would make a frame slower.
-segmentation:
-  objective:
-    init_args:
-      probe_every: 4  # Its window is short.

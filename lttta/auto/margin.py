@@ -63,6 +63,6 @@ class Margin:
     @property
     def promising(self) -> bool:
         """For the first few probes. If they crowd, one batch of one class could lose much."""
-        if self.evident and self.found.classes > self.limits.fewest_images:
-            return True
+        if self.found.classes > 3 * self.limits.fewest_images and not self.crowded:
+            return self.stays  # Those probes could not show that many classes.
         return self.above > (self.error if self.crowded else -self.error)

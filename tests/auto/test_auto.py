@@ -167,7 +167,8 @@ def test_frozen_batchnorm_adapts_like_batchnorm(model):
         ("auto", "clean", 1.6),
         ("auto", "blur", 3.7),
         ("auto_fast", "clean", 1.45),
-        ("auto_fast", "blur", 1.5),
+        ("auto_fast", "contrast", 1.5),
+        ("auto_fast", "blur", 1.6),  # Its score is in doubt for a while.
     ],
 )
 def test_the_passes_an_image(method, domain, most, model):

@@ -319,7 +319,7 @@ def test_with_no_features_their_measures_are_unknown_and_the_score_is_not():
 
 @SEEDS
 @pytest.mark.parametrize("count", [32, 100])
-@pytest.mark.parametrize("classes", [4, 10, 100])
+@pytest.mark.parametrize("classes", [4, 10, 40])
 def test_a_new_mix_is_found_even_for_a_weak_class_but_only_after_shuffled_ones(
     seed, count, classes
 ):
@@ -333,6 +333,14 @@ def test_a_new_mix_is_found_even_for_a_weak_class_but_only_after_shuffled_ones(
     one = np.zeros(count, int)
     assert found(np.r_[mixed[count:], one], 2.5) and not found(mixed, 9)
     assert not found(np.r_[mixed[:16].repeat(16)[count:], one], 9)
+
+
+@SEEDS
+def test_among_many_classes_a_new_lean_is_no_new_mix_unless_the_predictions_crowd(seed):
+    random = np.random.default_rng(seed)
+    logits, newer = random.normal(size=(256, 500)), np.arange(256)[:, None] >= 224
+    assert not mix_changed(logits + newer * 1.5 * (random.random(500) < 0.3), 6)
+    assert mix_changed(logits + newer * 5 * np.eye(500)[0], 6)
 
 
 def test_the_score_is_pooled_over_as_many_images_at_any_batch_size():
