@@ -7,7 +7,8 @@ from lttta.auto.spectra import best_split
 
 # A few images of one class follow each other by chance, and a few cannot show that they are mixed.
 FEWEST_NEWER, FEWEST_OLDER = 16, 48
-CROWDED = 0.15
+# A new shift moves the logits too. Among many classes, only a few real ones would crowd so far.
+MANY_CLASSES, CROWDED = 48, 0.15
 
 
 def mix_changed(logits: np.ndarray, least_t: float) -> bool:
@@ -16,5 +17,4 @@ def mix_changed(logits: np.ndarray, least_t: float) -> bool:
     older, newer = logits[:split], logits[split:]
     if len(older) < FEWEST_OLDER or len(newer) < FEWEST_NEWER or is_serial(older):
         return False
-    # A new shift moves the logits too. Among many classes, only a few real ones would crowd.
-    return logits.shape[1] <= FEWEST_OLDER or concentration(newer) > CROWDED
+    return logits.shape[1] <= MANY_CLASSES or concentration(newer) > CROWDED

@@ -20,6 +20,7 @@ class Margin:
     def __init__(self, limits: Thresholds, found: Evidence, can: Options) -> None:
         self.limits, self.found, self.can = limits, found, can
         self.above = found.score - limits.least_score
+        self.lasting_above = found.lasting_score - limits.least_score
         # The measures average over the classes too, which helps from about 10 to 100.
         self.error = limits.score_error / sqrt(found.images * min(max(found.classes / 10, 1), 10))
         self.crowded = found.frozen_concentration > limits.most_concentration
@@ -34,8 +35,7 @@ class Margin:
     @property
     def sure(self) -> bool:
         """The score is tried again at every batch, so it needs a wide margin."""
-        lasting = min(self.above, self.found.lasting_score - self.limits.least_score)
-        lasts = lasting > 2 * self.error / sqrt(self.found.windows)
+        lasts = min(self.above, self.lasting_above) > 2 * self.error / sqrt(self.found.windows)
         # To leave a frozen model that sees few classes takes more images, where they can be had.
         few = self.found.images < self.limits.fewest_images * (2 if self.can.steady else 3)
         return self.evident or (lasts and not (few and self.crowded)) or self.above > 3 * self.error
@@ -55,8 +55,7 @@ class Margin:
     @property
     def stays(self) -> bool:
         """With the model's own statistics, the score may only dip."""
-        lasting = max(self.above, self.found.lasting_score - self.limits.least_score)
-        lasts = not self.can.own or lasting > -2 * self.error
+        lasts = not self.can.own or max(self.above, self.lasting_above) > -2 * self.error
         above_floor = self.found.score + self.error > self.limits.staying_score
         return self.possible or (lasts and above_floor)
 
