@@ -1,7 +1,8 @@
 """Time `auto` and `auto_fast` beside the frozen model, batch by batch in turn, on one thread.
 
-    python benchmarks/auto/cost.py --source timm:resnet18.a1_in1k --clean DIR --shifted DIR
+    python benchmarks/auto/cost.py --source timm:resnet18.a1_in1k --clean DIR --shifted DIR ...
 
+The shifted folders follow each other in one stream, each shuffled.
 Peak memory is that of a process that runs one method alone, on the shifted images at batch 1.
 """
 
@@ -15,6 +16,7 @@ import torch
 
 import lttta
 from lttta.cli.allocator import keep_freed_memory
+from lttta.core.source import Source
 from lttta.data import StreamData, sampling
 from lttta.runs.collecting import peak_memory_mb
 from lttta.sources import load_source
@@ -22,15 +24,20 @@ from lttta.sources import load_source
 METHODS = ("source", "auto", "auto_fast")
 
 
+def read(folder: str, source: Source, count: int) -> torch.Tensor:
+    data = StreamData(root=folder)
+    data.open(source, 0, labelled=False)
+    return sampling.read(sampling.draw(data.visits, count), data.image_size)[0]
+
+
 def time_batches(
-    options: argparse.Namespace, folder: str, batch: int, methods: tuple[str, ...]
+    options: argparse.Namespace, folders: list[str], batch: int, methods: tuple[str, ...]
 ) -> tuple[pd.DataFrame, float]:
     """The seconds for each batch, and the peak memory."""
     torch.set_num_threads(1)
     keep_freed_memory()
-    source, data = load_source(options.source, options.weights), StreamData(root=folder)
-    data.open(source, 0, labelled=False)
-    images, _ = sampling.read(sampling.draw(data.visits, options.images), data.image_size)
+    source = load_source(options.source, options.weights)
+    images = torch.cat([read(folder, source, options.images) for folder in folders])
     given = {"mean": source.mean, "std": source.std, "check": False}
     device = torch.device(options.device)
     models = {name: lttta.adapt(source.model.to(device), name, **given) for name in methods}
@@ -49,11 +56,12 @@ def time_batches(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    for flag in ("source", "clean", "shifted"):
-        parser.add_argument(f"--{flag}", required=True)
+    parser.add_argument("--source", required=True)
+    for flag in ("clean", "shifted"):
+        parser.add_argument(f"--{flag}", nargs="+", required=True)
     parser.add_argument("--weights")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--images", type=int, default=500)
+    parser.add_argument("--images", type=int, default=500, help="of each folder")
     options, rows = parser.parse_args(), {}
     for batch in (32, 1) if options.device != "cpu" else ():  # cuDNN plans each size once.
         time_batches(options, options.shifted, batch, METHODS)

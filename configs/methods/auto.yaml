@@ -17,6 +17,7 @@ model:
       change_t: 6.0  # At this Student's t between older and newer spectra, the older are dropped.
       probe_every: 8  # One image in this many is probed.
       cluster_weight: 8.0  # The most that similar images' votes count for, in centred logits.
+      matches: 2.5  # A reference's norms share the strength of this many full ones.
       score:  # Fitted weights. It is high if the stream holds many classes.
         offset: -12.7  # It puts even odds at zero.
         survival: 9.3  # The lean remains upside down, so it is not the content's.

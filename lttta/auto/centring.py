@@ -40,10 +40,12 @@ class Centring(nn.Module):
         self.scale, self.lean = torch.from_numpy(scale if all_rare else np.ones_like(scale)), lean
 
     def forward(self, logits: Tensor, features: Tensor, most_images: int) -> Tensor:
-        logits = logits - logits.where(logits.abs() < MASKED, 0).mean(1, keepdim=True)
-        centred = (logits - self.offset) * self.scale
+        # In NumPy, whose small steps take a fraction of torch's time.
+        values = logits.numpy()
+        values = values - np.where(np.abs(values) < MASKED, values, 0).mean(1, keepdims=True)
+        centred = torch.from_numpy((values - self.offset.numpy()) * self.scale.numpy())
         if self.cluster_weight:
-            features = features.float().nan_to_num(0, 0, 0)
+            features, logits = features.float().nan_to_num(0, 0, 0), torch.from_numpy(values)
             weight = self.cluster_weight * min(1, self.lean**2)
             centred += self.clusters(features, logits.float(), self.offset, weight, most_images)
         return centred

@@ -19,6 +19,7 @@ STRENGTHS = np.array([0, 0.25, 0.5, 1, 2], np.float32)
 UNIT_EXCESS = 0.2
 # A belief takes this share from each new image, whose logits are scaled to this mean margin.
 RATE, MARGIN = 0.6, 3
+AT_ONCE = 8
 
 
 class ClassRuns(nn.Module):
@@ -29,10 +30,16 @@ class ClassRuns(nn.Module):
 
     A prior that is too strong lags at the start of each run. So every strength runs its own filter,
     and the one whose answers best foretell the next image's unfiltered class is used.
+
+    Args:
+        thrifty: Whether images wait to be counted several at once until runs are found, and the
+            filters until runs are likely.
     """
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, thrifty: bool = False) -> None:
         super().__init__()
+        self.thrifty = thrifty
+        self.waiting = np.zeros((0, BANDS + classes), np.float32)
         self.spectra = np.zeros((REMEMBERED, BANDS), np.float32)
         self.classes = np.full(REMEMBERED, -1)
         # Fading sums of images, of repeats, of the repeats that chance would give, and of margins.
@@ -44,13 +51,24 @@ class ClassRuns(nn.Module):
 
     @property
     def found(self) -> bool:
+        return self._deviations() > DEVIATIONS
+
+    def _deviations(self) -> float:
+        """How far the repeats exceed chance."""
         images, repeats, chance, _ = self.tally.tolist()
         variance = (chance * (1 - chance / max(images, 1)) + images / WINDOW + 1) / 2
-        return bool(repeats - chance > DEVIATIONS * variance**0.5)
+        return float((repeats - chance) / variance**0.5)
 
     def forward(self, logits: Tensor, spectra: np.ndarray) -> Tensor:
-        host = logits.float().numpy()
+        new = np.concatenate([spectra, logits.float().numpy()], 1)
+        self.waiting = np.concatenate([self.waiting, new])
+        if self.thrifty and len(self.waiting) < AT_ONCE and not self.found:
+            return logits
+        spectra, host = self.waiting[:, :BANDS], self.waiting[:, BANDS:]
+        self.waiting = self.waiting[:0].copy()
         self._count(host, spectra)
+        if self.thrifty and self._deviations() < DEVIATIONS / 2:
+            return logits
         bonuses = self._filter(host, margin=self.tally[3] / self.tally[0] + 1e-6)
         if not self.found:
             return logits
@@ -58,15 +76,16 @@ class ClassRuns(nn.Module):
         # Now and then chance passes for runs, but only just, and so allows only a weak prior.
         excess = (repeats - chance) / (images - chance)
         allowed = (excess / UNIT_EXCESS) ** 2 >= STRENGTHS
-        return logits + torch.from_numpy(bonuses[:, self.hits[allowed].argmax()]).to(logits)
+        bonus = bonuses[-len(logits) :, self.hits[allowed].argmax()]
+        return logits + torch.from_numpy(bonus).to(logits)
 
     def _count(self, logits: np.ndarray, spectra: np.ndarray) -> None:
         count, predicted = len(logits), logits.argmax(1)
         past_spectra = np.concatenate([self.spectra, spectra])
         past = np.concatenate([self.classes, predicted])
-        positions = np.arange(len(past))
-        earlier = (positions < positions[-count:, None]) & (past >= 0)
-        likeness = np.exp(-np.minimum(distances(spectra, past_spectra), 20)) * earlier
+        likeness = np.exp(-np.minimum(distances(spectra, past_spectra), 20))
+        likeness[:, : np.count_nonzero(self.classes < 0)] = 0
+        likeness[:, -count:] *= np.tri(count, k=-1, dtype=bool)  # Only earlier images count.
         chance = (likeness * (past == predicted[:, None])).sum(1) / (likeness.sum(1) + 1e-12)
         repeats = predicted == past[-count - 1 : -1]
         second, first = np.partition(logits, -2)[:, -2:].T
@@ -77,9 +96,10 @@ class ClassRuns(nn.Module):
     def _filter(self, logits: np.ndarray, margin: float) -> np.ndarray:
         """What each strength adds to each image's logits."""
         bonuses = np.empty((len(logits), *self.beliefs.shape), np.float32)
-        for own, bonus in zip(logits, bonuses, strict=True):
-            self.hits += (self.answers == own.argmax()) - self.hits / (4 * WINDOW)
-            bonus[:] = margin * STRENGTHS[:, None] * self.beliefs
+        strengths = margin * STRENGTHS[:, None]
+        for own, predicted, bonus in zip(logits, logits.argmax(1), bonuses, strict=True):
+            self.hits += (self.answers == predicted) - self.hits / (4 * WINDOW)
+            np.multiply(strengths, self.beliefs, out=bonus)
             self.answers = (own + bonus).argmax(1)
             # Half the bonus, so that a belief cannot keep itself alive.
             odds = (own + bonus / 2) * (MARGIN / margin)
@@ -88,7 +108,7 @@ class ClassRuns(nn.Module):
         return bonuses
 
     def get_extra_state(self) -> dict[str, Any]:
-        names = ("spectra", "classes", "tally", "beliefs", "answers", "hits")
+        names = ("waiting", "spectra", "classes", "tally", "beliefs", "answers", "hits")
         return {name: torch.from_numpy(getattr(self, name)) for name in names}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:

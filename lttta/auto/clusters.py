@@ -63,7 +63,7 @@ class Clusters(nn.Module):
             return torch.zeros_like(logits)
         serves = max(REFIT_EVERY, len(self.logits) // 2 * self.thrifty)
         if self.fit is not None and self.unfitted < serves:
-            return F.normalize(features - self.fit.centre) @ self.fit.weights + self.fit.bias
+            return self.fit.bias.addmm(F.normalize(features - self.fit.centre), self.fit.weights)
         self.fit, votes = _fit(self.features, self.logits - offset, weight, self.change_t)
         self.unfitted = 0
         return votes[-len(logits) :]

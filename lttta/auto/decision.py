@@ -65,9 +65,13 @@ class Decision(NamedTuple):
         return self.adapting or self.on_trial
 
     @property
-    def actions(self) -> str:
-        layers = "all" if self.late else "the early"
-        statistics = [f"the stream's statistics in {layers} layers"] * self.early
+    def unsettled(self) -> bool:
+        return self.doubtful or self.on_trial or self.reason == UNDECIDED.reason
+
+    def actions(self, can: Options) -> str:
+        layers = f"in {'all' if self.late else 'the early'} layers"
+        how = "moved towards the reference's" if can.borrowed else layers
+        statistics = [f"the stream's statistics {how}"] * self.early
         return " and ".join(statistics + ["centred logits"] * self.centred)
 
 
@@ -77,6 +81,7 @@ NEW_MIX = Decision("the mix of classes has changed, so it starts anew", suspect=
 WEIGHING = Decision("a shift is possible, and more images are being probed", doubtful=True)
 NO_SHIFT = Decision("no shift found")
 FEW_CLASSES = Decision("no shift found that a stream of few classes would not explain")
+LIKE_REFERENCE = Decision("the images are like the reference's, and may be of few classes")
 NO_BENEFIT = Decision("no shift found that the stream's statistics would undo")
 SMALL_MODEL = Decision(
     "the model has too few classes to tell a shift from one common class", suspect=True

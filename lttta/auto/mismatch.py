@@ -12,9 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lttta.auto.bank import Group, StatisticsBank
 from lttta.auto.padding import guided_pass
 from lttta.auto.spectra import distances
-from lttta.auto.statistics import Group, GuidedNorm, StatisticsBank, early_and_late, image_moments
+from lttta.auto.statistics import GuidedNorm, early_and_late, image_moments
 from lttta.auto.window import Window
 from lttta.auto.windowed import WindowedObjective
 from lttta.core.parts import LearnerView, Outcome
@@ -60,8 +61,8 @@ class MismatchGate(WindowedObjective):
 
     def prepare(self, learner: LearnerView) -> None:
         network = learner.network
-        self.bank, self.window = StatisticsBank(network, self.size, False), Window(self.size, 0)
         early, late = early_and_late(network)
+        self.bank, self.window = StatisticsBank(self.size, early, []), Window(self.size, 0)
         # A norm that sees one value an image has no variance in a still scene.
         shapes = {layer: network.shapes.get(name) for name, layer in network.model.named_modules()}
         self.late = [

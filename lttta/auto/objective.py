@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lttta.auto.bank import StatisticsBank
 from lttta.auto.centring import Centring
 from lttta.auto.class_mix import mix_changed
 from lttta.auto.class_runs import ClassRuns
@@ -20,7 +21,7 @@ from lttta.auto.reference import inserted
 from lttta.auto.rules import decide
 from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
-from lttta.auto.statistics import StatisticsBank
+from lttta.auto.statistics import early_and_late
 from lttta.auto.thresholds import Thresholds
 from lttta.auto.views import upside_down
 from lttta.auto.window import MASKED, Window
@@ -49,6 +50,7 @@ class EvidenceGate(WindowedObjective):
         steady: One pass an image, and probes spread out: no view, blend or late statistics.
         class_runs: Whether to notice classes that come in runs, and use them as a prior.
         cluster_weight: The most that similar images' votes count for, in centred logits.
+        matches: A reference's norms share the strength of this many full ones.
     """
 
     classifies_only = True
@@ -63,6 +65,7 @@ class EvidenceGate(WindowedObjective):
         steady: bool = False,
         class_runs: bool = True,
         cluster_weight: float = 8.0,
+        matches: float = 2.5,
     ) -> None:
         super().__init__(window, change_t, probe_every, steady)
         if window < (least := 2 * max(1, thresholds.fewest_images) * probe_every):
@@ -72,19 +75,23 @@ class EvidenceGate(WindowedObjective):
                 f"{option('model.objective.probe_every')}."
             )
         require("objective.cluster_weight", cluster_weight, 0, 100)
+        require("objective.matches", matches, 0.01)
         self.score, self.thresholds, self.class_runs = score, thresholds, class_runs
-        self.cluster_weight = cluster_weight
+        self.cluster_weight, self.matches = cluster_weight, matches
 
     def prepare(self, learner: LearnerView) -> None:
-        self.bank = StatisticsBank(learner.network, self.size, late=not self.steady)
+        (early, late), strength = early_and_late(learner.network), 1.0
+        if borrowed := any(inserted(learner.network)):
+            # Matching every block in full would take the classes out with the shift.
+            early, late, strength = early + late, [], min(1, self.matches / len(early + late))
+        self.bank = StatisticsBank(self.size, early, [] if self.steady else late, strength)
         self.window = Window(self.size, learner.classes)
-        self.runs = ClassRuns(learner.classes)
+        self.runs = ClassRuns(learner.classes, self.steady)
         clusters = Clusters(self.change_t, self.steady)
         self.centring = Centring(learner.classes, self.size, self.cluster_weight, clusters)
         self.reference = learner.reference
         learned = learner.network.changed
-        early, late, borrowed = self.bank.early, self.bank.late, any(inserted(learner.network))
-        self.can = Options(learned or bool(early), bool(late), not self.steady, borrowed)
+        self.can = Options(learned or bool(early), bool(self.bank.late), not self.steady, borrowed)
         self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
         if self.steady:
             plan_sizes(learner, self.bank)
@@ -101,16 +108,27 @@ class EvidenceGate(WindowedObjective):
         learner.signals.update({name: float(flag) for name, flag in flags.items()})
         fit = self.centring.clusters.fit
         learner.signals["cluster_strength"] = fit.strength if fit else 0.0
-        if self.reference is not None and len(self.window.slots):
+        if self.reference is not None and self.window.count:
             learner.signals["reference_distance"] = self._reference_distance()
         return outcome
 
     def _admitted(self, learner: LearnerView, images: Tensor, slots: np.ndarray) -> Outcome:
         passes = Passes(learner, self.bank, self.window, images, slots, self.can.early)
-        if self._probe(passes):
+        probed, before = self._probe(passes), self.decision
+        # Another way of adapting would take another pass, and can wait for the next batch.
+        waits = self.steady and before.adapting and not before.unsettled
+        logits = self._predict(passes) if waits else None
+        # A new mix of classes shows without probes.
+        if (probed or self.steady and (slots % self.probe_every == 0).any()) and self._mix_changed(
+            passes
+        ):
+            self._forget(self.window.count)
+            self.decision, self.since = NEW_MIX, self.window.end - len(images)
+        elif probed:
             self._decide(learner, len(images), float(passes.read(self.bank.distance())))
-        logits = self._predict(passes)
-        if not logits.amax(1).isfinite().all():
+        if logits is None or not self.decision.adapting:
+            logits = self._predict(passes)
+        if not math.isfinite(logits.amax(1).sum()):
             self._forget_all()
             return Outcome(passes("frozen"))
         self.adapted += len(images) * self.decision.adapting
@@ -130,6 +148,7 @@ class EvidenceGate(WindowedObjective):
         pairs, views, controls = self.schedule(numbers, window.start, decision)
         passes.by_likeness = decision.by_likeness
         passes.joins_frozen = self.steady and decision.early
+        passes.adds = not (self.steady and self.bank.stocked) or (pairs | views | controls).any()
         network = self._network if self.schedule.in_turn(len(numbers)) else "early"
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
@@ -143,10 +162,6 @@ class EvidenceGate(WindowedObjective):
         return bool(controls.any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
-        if self._mix_changed():
-            self._forget(len(self.window.slots))
-            self.decision, self.since = NEW_MIX, self.window.end - count
-            return
         found, before = weigh(self.window), self.decision
         if found is not None:
             found = found._replace(
@@ -167,9 +182,10 @@ class EvidenceGate(WindowedObjective):
             all_rare = decision.balanced and not found.covers
             self.centring.measure(self.window, share, found.lean, all_rare)
 
-    def _mix_changed(self) -> bool:
+    def _mix_changed(self, passes: Passes) -> bool:
         if not self.decision.adapting or self.runs.found:
             return False
+        passes.read(None)
         if self.decision.early and self.steady:  # Only those since it began are all known.
             (logits,) = self.window.of("early")
             return mix_changed(logits[self.since - self.window.end :], self.change_t)
@@ -192,12 +208,12 @@ class EvidenceGate(WindowedObjective):
             share = max(decision.frozen_share, TINY)  # A masked logit times zero would be NaN.
             logits = logits * (1 - share) + frozen * share
         if decision.centred:
-            logits = self.centring(logits, features, len(self.window.slots))
+            logits = self.centring(logits, features, self.window.count)
         return logits
 
     def _forget(self, count: int) -> None:
         super()._forget(count)
-        self.centring.clusters.keep_latest(len(self.window.slots))
+        self.centring.clusters.keep_latest(self.window.count)
         self.lasting.changed_at = self.window.start
         if self.decision.adapting:
             self.decision = self.decision._replace(on_trial=True)
@@ -223,14 +239,14 @@ class EvidenceGate(WindowedObjective):
     def status(self) -> str:
         decision, seen = self.decision, self.window.end
         if decision.adapting:
-            words = f"adapting since image {self.since + 1:,}, with {decision.actions}: "
+            words = f"adapting since image {self.since + 1:,}, with {decision.actions(self.can)}: "
             words += decision.reason
         else:
             words = f"{decision.reason}: frozen"
         if self._uses_prior:
             words += "; classes come in runs, so recent predictions serve as a prior"
         facts = [f"adapted {self.adapted:,} of {seen:,} images"]
-        if self.reference is not None and len(self.window.slots):
+        if self.reference is not None and self.window.count:
             distance = self._reference_distance()
             facts.append(f"the latest lie {distance:.1f} deviations from the reference")
         return f"{words} ({'; '.join(facts)})"
@@ -243,7 +259,7 @@ class EvidenceGate(WindowedObjective):
         return math.sqrt((gap**2 / (variance + 1e-3)).mean())
 
     def stream_share(self, norm: nn.Module) -> float:
-        return float(norm in self.bank.early)
+        return self.bank.strength * (norm in self.bank.early)
 
     @torch.no_grad()
     def lean(self, model: nn.Module, images: Tensor) -> Tensor:

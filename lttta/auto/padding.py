@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lttta.auto.statistics import Group, StatisticsBank
+from lttta.auto.bank import Group, StatisticsBank
 from lttta.core.parts import LearnerView
 
 PADDED_ON = ("cuda",)

@@ -1,14 +1,15 @@
 """The forward passes over one batch, each made only for the images that need it, and only once."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lttta.auto.bank import Group, StatisticsBank
 from lttta.auto.padding import guided_pass
-from lttta.auto.statistics import Group, StatisticsBank
 from lttta.auto.views import mirrored, upside_down
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView
@@ -44,6 +45,7 @@ class Passes:
 
     Attributes:
         joins_frozen: Whether frozen logits may be a rounding error off, to save their pass.
+        adds: Whether the images add to the statistics. If not, their pass is quicker.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class Passes:
         self.learner, self.bank, self.window = learner, bank, window
         self.images, self.slots, self.adapts = images, slots, adapts
         self.by_likeness = self.joins_frozen = False
-        self.distances = window.distances(slots)
+        self.adds = True
         self.all = np.ones(len(images), bool)
         # The most images in a shared pass, which bounds its memory.
         shares = learner.network.independent and bank.recolouring is None
@@ -116,7 +118,8 @@ class Passes:
                 Group(
                     self.slots[rows],
                     [each[rows] * (form != "frozen") for each in likeness],
-                    *FORMS[form][1:],
+                    FORMS[form][1],
+                    FORMS[form][2] and self.adds,
                 )
                 for form, rows in forms.items()
             ]
@@ -152,7 +155,13 @@ class Passes:
         return torch.from_numpy(self.window.mean(kind, others)).to(self.images.dtype)
 
     def _likeness(self, narrowing: float = 1) -> np.ndarray:
-        return self.bank.likeness(self.distances * (narrowing * self.by_likeness))
+        if not self.by_likeness:
+            return np.ones((len(self.slots), self.window.size), np.float32)
+        return self.bank.likeness(self._distances * narrowing)
+
+    @cached_property
+    def _distances(self) -> np.ndarray:
+        return self.window.distances(self.slots)
 
     def probe(self, network: str, form: str, rows: np.ndarray) -> None:
         """Record how the view or the control changes those images' logits."""

@@ -28,16 +28,17 @@ COVARIANCE = "covariance"
 def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]:
     """The mean and the variance of the images' spectra, and of the channels at each site.
 
-    Where a patch embedding is the only site, its whole covariance is kept too.
+    A transformer's patch embedding has its whole covariance kept too.
     """
     sites = [] if any(map(has_running_statistics, network.modules())) else _sites(network)
     sums: dict[str, Any] = dict.fromkeys(sites, 0)
     products = []
+    tokens = all(len(network.shapes[name]) == 3 for name in sites[1:])
 
     def record(name: str, layer: nn.Module, inputs: Any, output: Tensor) -> None:
         features = output.movedim(_channel_axis(network, name), 1)
         sums[name] += moments_of(features).cpu().double() * len(output) / len(images)
-        if len(sites) == 1 and _embeds_patches(layer):
+        if name == sites[0] and tokens and _embeds_patches(layer):
             rows = features.movedim(1, -1).flatten(0, -2).cpu().double()
             products.append(rows.T @ rows / len(rows) * len(output) / len(images))
 
@@ -58,24 +59,22 @@ def measure(network: Network, images: Tensor, early: float) -> dict[str, Tensor]
         if mixed or not late:
             moments = torch.stack([mean, (square - mean**2).relu()])
             measured[f"{DEPTHS[late]}/{name}"] = moments.float()
-        if products:
+        if products and not index:
             measured[COVARIANCE] = (sum(products) - mean.outer(mean)).float()
     return measured
 
 
 def insert_norms(network: Network, measured: Mapping[str, Tensor]) -> None:
     """Follow each site by a BatchNorm that is the identity on the reference's statistics."""
-    for key, moments in measured.items():
+    for index, key in enumerate(key for key in measured if "/" in key):
         depth, _, name = key.partition("/")
-        if depth not in DEPTHS:
-            continue
-        mean, variance = moments.to(network.device, network.dtype)
+        mean, variance = measured[key].to(network.device, network.dtype)
         norm = nn.BatchNorm1d(len(mean), affine=False).eval()
         norm.running_mean, norm.running_var = mean.clone(), variance.clone()
         del norm.weight, norm.bias
         norm.register_buffer("weight", (variance + norm.eps).sqrt())
         norm.register_buffer("bias", mean.clone())
-        if COVARIANCE in measured:
+        if COVARIANCE in measured and not index:
             norm.act = Recolouring(mean, measured[COVARIANCE].to(mean), VIEWS)
         site = network.model.get_submodule(name)
         # Inside a layer, since a Sequential would run a new child by itself.
@@ -96,9 +95,10 @@ def _run_norm(path: str, axis: int, site: nn.Module, inputs: Any, output: Tensor
 
 
 def _sites(network: Network) -> list[str]:
-    """The stem, and each block that gives a feature map.
+    """The stem, and each block.
 
-    A transformer's blocks are left out: a few tokens with huge values rule their statistics.
+    Tags and pixels leave out a transformer's blocks. They take their norms at full strength, and a
+    few tokens with huge values rule those statistics.
     """
     layers = dict(network.model.named_modules())
     ran = [name for name, shape in network.shapes.items() if name and shape[:1] == (2,)]
@@ -115,8 +115,9 @@ def _sites(network: Network) -> list[str]:
     blocks = [name for name in listed if not any(_within(o, name) for o in listed if o != name)]
     around = [name for name in ran if _within(first, name)]
     stem = [name for name in around if not any(_within(each, name) for each in blocks)]
-    maps = [name for name in blocks if len(network.shapes[name]) == 4]
-    sites = [stem[-1] if blocks else first, *maps]
+    classifies = len(network.logits_shape) == 1
+    kept = [name for name in blocks if classifies or len(network.shapes[name]) == 4]
+    sites = [stem[-1] if blocks else first, *kept]
     return [name for name in sites if _channel_axis(network, name)]
 
 

@@ -1,7 +1,7 @@
 """When to leave the frozen model, when to go on after a change, and when to return."""
 
 from lttta.auto.choice import ALIKE, Choice
-from lttta.auto.decision import ONE_SCENE, UNDECIDED, WEIGHING, Decision, Options
+from lttta.auto.decision import LIKE_REFERENCE, ONE_SCENE, UNDECIDED, WEIGHING, Decision, Options
 from lttta.auto.evidence import Evidence
 from lttta.auto.thresholds import Thresholds
 
@@ -15,6 +15,8 @@ def decide(limits: Thresholds, found: Evidence | None, before: Decision, can: Op
     choice = Choice(limits, found, before, can)
     if _one_scene(limits, found):
         return ONE_SCENE._replace(suspect=choice.margin.suspect)
+    if can.borrowed and choice.margin.crowded and found.reference_distance < ALIKE:
+        return LIKE_REFERENCE
     if found.images < _images_needed(choice):
         return _meanwhile(before, can, choice.margin.suspect)
     decision = _by_score(choice)

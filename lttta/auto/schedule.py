@@ -7,6 +7,8 @@ from torch import nn
 
 from lttta.auto.decision import Decision
 
+STRETCH = 32
+
 
 class Probes(NamedTuple):
     """Masks of the images that take the frozen and the early pass, the view, and the control."""
@@ -19,7 +21,8 @@ class Probes(NamedTuple):
 class Schedule(nn.Module):
     """One image in `every`, and a burst after each change or while the score is in doubt.
 
-    If `steady`, a burst is spread out.
+    If `steady`, a burst is spread out. And once the decision is settled, stretches of images take
+    their probes and none in turn, since a few probes at once cost less than each alone.
     """
 
     def __init__(self, every: int, window: int, steady: bool, has_statistics: bool) -> None:
@@ -37,15 +40,18 @@ class Schedule(nn.Module):
         burst = numbers < changed_at + self.burst * (1 + self.steady)
         # A steady burst adds one pass to about every other image, and the other kind three.
         price = 1 / 4 if self.steady else 1
-        if self.steady or not decision.adapting:
-            burst = self._afford(burst, price, reserve=0)
+        if burst[0] and (self.steady or not decision.adapting):
+            burst = self._afford(burst, price / (1 + self.steady), reserve=0)
         if decision.doubtful:  # It leaves enough for the next change.
             reserve = price * self.burst * (1 + self.steady)
             burst |= self._afford(~burst, price, reserve)
         if self.steady:
+            due = burst | (numbers // STRETCH % 2 == 0) | decision.unsettled
+            if not due.any():
+                return Probes(due, due, due)
             every = np.where(burst, min(3, self.every), self.every)
             turns = (1, 0, 2) if self.in_turn(len(numbers)) else (1, 1, 1)
-            return Probes(*(numbers % every == every * turn // 3 for turn in turns))
+            return Probes(*(due & (numbers % every == every * turn // 3) for turn in turns))
         # While adapting, the prediction makes most of the probes' passes.
         often = decision.adapting and not decision.late
         return Probes(*[burst | (numbers % (2 if often else self.every) == 0)] * 3)

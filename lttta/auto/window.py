@@ -36,6 +36,10 @@ class Window(nn.Module):
         """Those in use, from the oldest image to the latest."""
         return np.arange(self.start, self.end) % self.size
 
+    @property
+    def count(self) -> int:
+        return self.end - self.start
+
     def admit(self, spectra: np.ndarray, flatness: np.ndarray | float = 0) -> np.ndarray:
         """Take in new images, and return their slots."""
         slots = np.arange(self.end, self.end + len(spectra)) % self.size
@@ -47,8 +51,9 @@ class Window(nn.Module):
     def distances(self, slots: np.ndarray) -> np.ndarray:
         """From the images in those slots to the images in all. A flatness of NaN is like any."""
         gaps = np.fmax(np.square(self.flatness[slots, None] - self.flatness), 0)
+        held = self.spectra[self.slots]
         # Within one domain, flatness would only tell contents apart. So it counts as spectra vary.
-        weight = min(2, 0.7 * self.spectra[self.slots].var(0).mean())
+        weight = min(2, 0.7 * np.square(held - held.mean(0)).mean())
         return distances(self.spectra[slots], self.spectra) + weight * gaps
 
     def forget(self, count: int) -> np.ndarray:
@@ -60,7 +65,8 @@ class Window(nn.Module):
 
     def record(self, kind: str, slots: np.ndarray, outputs: np.ndarray) -> None:
         """The outputs are the logits, and any features in further columns."""
-        logits, features = np.hsplit(outputs, self.logits.shape[2:])
+        classes = self.logits.shape[2]
+        logits, features = outputs[:, :classes], outputs[:, classes:]
         logits, row = np.where(np.abs(logits) < MASKED, logits, 0), KINDS.index(kind)
         self.logits[row, slots] = logits - logits.mean(1, keepdims=True)
         self.known[row, slots] = True

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lttta.auto.bank import StatisticsBank
 from lttta.auto.spectra import change_point, flatness, spectra
-from lttta.auto.statistics import StatisticsBank
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView, Objective, Outcome
 from lttta.core.transfers import download
@@ -30,7 +30,7 @@ class WindowedObjective(Objective):
     @torch.no_grad()
     def forward(self, learner: LearnerView, images: Tensor) -> Outcome:
         pieces = images.tensor_split(-(-len(images) // self.size))
-        described = download([(spectra(piece), flatness(piece)) for piece in pieces])
+        described = download([(spectra(p, self.steady), flatness(p, self.steady)) for p in pieces])
         return Outcome.joined(
             [self._follow(learner, p, *each) for p, each in zip(pieces, described, strict=True)]
         )
@@ -43,7 +43,7 @@ class WindowedObjective(Objective):
         change = change_point(np.concatenate([past, powers.numpy()]), self.change_t)
         if (inside := change - len(past)) > 1:
             before = self._follow(learner, images[:inside], powers[:inside], flat[:inside])
-            self._forget(len(self.window.slots))
+            self._forget(self.window.count)
             after = self._follow(learner, images[inside:], powers[inside:], flat[inside:])
             return Outcome.joined([before, after])
         if change:
@@ -60,5 +60,5 @@ class WindowedObjective(Objective):
 
     def _forget_all(self) -> None:
         """After a batch that was not finite, which must not stay in any memory."""
-        self._forget(len(self.window.slots))
+        self._forget(self.window.count)
         self.bank.wipe()

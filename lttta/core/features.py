@@ -13,9 +13,11 @@ def pooled(head: nn.Module, inputs: list[Tensor], like: Tensor) -> Tensor:
     """The last of the head's inputs in a pass. Zeros, if it lacks a row for each of `like`'s."""
     convolves = isinstance(head, nn.Conv2d)
     width = head.in_channels if isinstance(head, nn.Conv2d) else cast(nn.Linear, head).in_features
-    values = like.new_zeros(len(like), width)
     last = inputs[-1] if inputs else like.new_empty(0)
-    if last.ndim > (3 if convolves else 1) and len(last) == len(like) and last.numel():
+    if last.ndim <= (3 if convolves else 1) or len(last) != len(like) or not last.numel():
+        last = like.new_zeros(len(like), width)
+    if last.ndim > 2:
         tokens = last.movedim(1 if convolves else -1, -1).reshape(len(like), -1, width)
-        values = tokens.mean(1, dtype=like.dtype)
-    return F.avg_pool1d(values, -(-width // MOST_FEATURES), ceil_mode=True)
+        last = tokens.mean(1, dtype=like.dtype)
+    stride, values = -(-width // MOST_FEATURES), last.to(like.dtype)
+    return F.avg_pool1d(values, stride, ceil_mode=True) if stride > 1 else values

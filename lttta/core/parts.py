@@ -101,6 +101,8 @@ class Outcome(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
         """Of a batch that was predicted in parts, with no losses."""
+        if len(parts) == 1:
+            return cls(parts[0].logits.contiguous(), (), parts[0].frozen)
         frozen = [part.frozen for part in parts if part.frozen is not None]
         logits = torch.cat([part.logits for part in parts])
         return cls(logits, (), torch.cat(frozen) if len(frozen) == len(parts) else None)

@@ -4,13 +4,13 @@ The host queues work for a GPU and runs ahead of it. Each read, and each ordinar
 wait until that queue is empty, and the GPU then idles while it fills again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 HOST = torch.device("cpu")
 Tree = TypeVar("Tree")
@@ -27,8 +27,7 @@ def upload(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
 
 def download(tree: Tree) -> Tree:
     """Nested lists, tuples and dicts with their tensors on the host, for one wait in all."""
-    leaves = (leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor))
-    away = {id(leaf): leaf.detach() for leaf in leaves if leaf.device != HOST}
+    away = {id(leaf): leaf.detach() for leaf in _tensors(tree) if leaf.device != HOST}
     if not away:
         return tree
     # Each starts at a multiple of its own item size.
@@ -41,6 +40,15 @@ def download(tree: Tree) -> Tree:
         for (key, like), piece in zip(away.items(), pieces, strict=True)
     }
     return tree_map_only(Tensor, lambda leaf: here.get(id(leaf), leaf), tree)
+
+
+def _tensors(tree: Any) -> Iterator[Tensor]:
+    """Several times quicker than `tree_leaves`, which shows at a batch of one."""
+    if isinstance(tree, Tensor):
+        yield tree
+    elif isinstance(tree, list | tuple | dict):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from _tensors(branch)
 
 
 def rows_of(tensor: Tensor, mask: np.ndarray) -> Tensor:

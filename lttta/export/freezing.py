@@ -98,7 +98,7 @@ def _fix_statistics(network: Network, images: Tensor, shares: Mapping[str, float
         mean, variance, _ = norm.processes.moments(inputs[0])
         if norm.running_mean is not None:
             mean = norm.running_mean.lerp(mean, share)
-            variance = norm.running_var.lerp(variance, share)
+            variance = norm.running_var ** (1 - share) * variance**share
         norm.running_mean, norm.running_var = mean, variance
 
     fixed: dict[nn.Module, FixedNorm] = {}

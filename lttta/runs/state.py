@@ -19,7 +19,7 @@ from lttta.files import atomic
 from lttta.runs.layout import STATE
 from lttta.runs.migrations.states import MIGRATIONS, fresh_memory
 
-FORMAT = 7
+FORMAT = 8
 _SLOTS = ("adapters", "statistics", "objective", "prior", "teacher", "restoration", "reset")
 
 

@@ -68,3 +68,15 @@ def trained_plain():
             F.cross_entropy(model(images[rows]), labels[rows]).backward()
             optimizer.step()
     return model.eval().requires_grad_(False)
+
+
+def blocks():
+    """Without norms, and with the same weights every time."""
+    pairs = ((nn.Conv2d(4, 4, 3, padding=1), nn.GELU(), nn.Conv2d(4, 4, 1)) for _ in range(3))
+    body = nn.Sequential(*(nn.Sequential(*pair) for pair in pairs))
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 3), body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5)
+    )
+    for parameter in model.parameters():
+        parameter.data = (torch.arange(parameter.numel()) * 7 % 17 / 16 - 0.5).view_as(parameter)
+    return model.eval()

@@ -19,7 +19,7 @@ from lttta.auto.lasting import Lasting
 from lttta.auto.recolouring import Recolouring
 from lttta.auto.schedule import Schedule
 from lttta.auto.score import Score
-from lttta.auto.spectra import BANDS, _window_and_rings, change_point, flatness, spectra
+from lttta.auto.spectra import BANDS, _rings, change_point, flatness, spectra
 from lttta.auto.thresholds import Thresholds
 from lttta.auto.window import Window
 from lttta.core.parallel import Processes
@@ -230,6 +230,24 @@ def test_doubt_gets_more_probes_but_only_within_a_budget(steady):
 
     calm, doubtful = passes(UNDECIDED), passes(WEIGHING)
     assert sum(doubtful[:4]) > sum(calm[:4]) and np.mean(doubtful) < 0.65
+
+
+@pytest.mark.parametrize("batch", [1, 7, 32])
+def test_steady_probes_rest_for_half_the_time_but_not_on_trial(batch):
+    def probes(decision):
+        schedule, numbers = Schedule(8, 256, True, has_statistics=True), np.arange(256, 704)
+        return sum(schedule(b, 0, decision).controls.sum() for b in numbers.reshape(-1, batch))
+
+    settled = Decision("a shift", early=True)
+    assert 2 * probes(settled) == probes(settled._replace(on_trial=True)) == probes(UNDECIDED) == 56
+
+
+@pytest.mark.parametrize("size", [(96, 96), (127, 200)])
+def test_quick_spectra_are_close_to_whole_ones(size):
+    images = torch.rand(8, 3, *size, generator=torch.Generator().manual_seed(0))
+    images = F.avg_pool2d(images, 2, 1, 1)[:, :, 1:, 1:]
+    for measure in (spectra, flatness):
+        torch.testing.assert_close(*(measure(images, q).mean(0) for q in (0, 1)), atol=0.2, rtol=0)
 
 
 @pytest.mark.parametrize("steady", [False, True])
@@ -451,7 +469,7 @@ def test_a_collapse_that_is_left_frozen_is_not_taken_for_a_run():
 def test_spectra_do_not_depend_on_the_default_dtype():
     images, found = torch.rand(2, 3, 32, 32), []
     for dtype in (torch.float64, torch.float32):
-        _window_and_rings.cache_clear()
+        _rings.cache_clear()
         torch.set_default_dtype(dtype)
         found.append(spectra(images))
     np.testing.assert_array_equal(*found)

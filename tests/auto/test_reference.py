@@ -28,7 +28,7 @@ FAMILIES = {
     "vit": (
         lambda: timm.create_model("vit_tiny_patch16_224", img_size=32, depth=2, num_classes=10),
         "patch_embed",
-        1,
+        3,
     ),
     "swin": (
         lambda: torchvision.models.SwinTransformer(
@@ -66,6 +66,28 @@ def test_it_gives_a_gain_under_a_shift_and_changes_nothing_without_one(method):
     given.reset()
     torch.testing.assert_close(given(clean), model(clean), atol=1e-4, rtol=1e-4)
     assert float(re.search(r"([\d.]+) deviations", given.status())[1]) < 0.5 < 1 < far
+
+
+@pytest.mark.parametrize("matches", [1, 2.5, 4])
+def test_the_norms_share_the_way_to_the_reference(matches, monkeypatch):
+    monkeypatch.setattr("lttta.auto.reference.MIXED", 2)
+    settings = EAGER | {"objective.matches": matches, "statistics.source_images": 0.01}
+    images, found = noise(32, 16), []
+    adapted = lttta.adapt(streams.blocks(), "auto_fast", reference=images, overrides=settings)
+    first = built(adapted, (16, 16)).method.objective.bank.early[0]
+    first.register_forward_hook(lambda _, given, output: found.append(output[:32]))
+    adapted(images / 4)
+    ratio = found[0].var((0, 2, 3)) / first.running_var
+    wanted = torch.full_like(ratio, (1 / 16) ** (1 - matches / 4))
+    torch.testing.assert_close(ratio, wanted, rtol=0.15, atol=0)
+
+
+def test_tags_match_only_a_transformers_patch_embedding():
+    model = FAMILIES["vit"][0]().eval()
+    adapted = lttta.adapt(model, task="multilabel", reference=noise(16), check=False)
+    assert [key for key in built(adapted, (32, 32)).reference if "/" in key] == [
+        "early/patch_embed"
+    ]
 
 
 def test_a_model_with_batchnorm_keeps_its_own_statistics():

@@ -17,7 +17,7 @@ from lttta.errors import InputError
 from lttta.methods import building, presets
 from lttta.runs import results, state
 from lttta.runs.migrations.configs import with_current_parts
-from tests.auto.streams import EAGER
+from tests.auto.streams import EAGER, blocks, noise
 from tests.conftest import MODELS, read_results
 from tests.models import reference
 
@@ -223,7 +223,7 @@ def test_a_state_of_0_5_0_keeps_its_offset_and_its_window():
     assert "centred logits" in adapted.status() and "128 of 128" in adapted.status()
 
 
-@pytest.mark.parametrize("release", ["0.6.0", "0.7.0", "0.8.0"])
+@pytest.mark.parametrize("release", ["0.6.0", "0.7.0", "0.8.0", "0.9.0"])
 def test_a_later_state_goes_on_with_its_statistics(release):
     stored = torch.load(STORED.with_name(release) / "auto.pt", weights_only=True)
     settings = {"overrides": EAGER | {"objective.window": 32}, "precision": "32-true"}
@@ -231,8 +231,20 @@ def test_a_later_state_goes_on_with_its_statistics(release):
     adapted.load_state_dict(stored)
     assert not torch.allclose(adapted(IMAGES[48:52]), fresh(IMAGES[48:52]))
     old, new = (each["learner"]["memory"]["objective"] for each in (stored, adapted.state_dict()))
-    assert torch.equal(new["bank.moments_0"][:, :16], old["bank.moments_0"][:, :16])
+    apart = [value[:, :16] for key, value in old.items() if key.startswith("bank.moments_")]
+    assert len(apart) > 1 and torch.equal(new["bank.moments"][:, :16], torch.cat(apart, 2))
     assert new["bank.filled"][0, 0].all() and "52 of 52" in adapted.status()
+
+
+@pytest.mark.parametrize("method", ["auto", "auto_fast"])
+def test_a_state_of_0_9_0_goes_on_with_all_its_references_norms(method):
+    stored = torch.load(STORED.with_name("0.9.0") / f"{method}_reference.pt", weights_only=True)
+    settings = {"overrides": EAGER | {"objective.window": 32}, "check": False}
+    adapted, images = lttta.adapt(blocks(), method, **settings), noise(16, 16) / 2
+    adapted.load_state_dict(stored)
+    assert not torch.allclose(adapted(images), blocks()(images), atol=1e-3)
+    assert "reference's" in adapted.status() and "64 of 64" in adapted.status()
+    torch.testing.assert_close(adapted.state_dict()["reference"], stored["reference"])
 
 
 @pytest.mark.parametrize("changed", [{}, {"least_score": 4.0}])

@@ -70,8 +70,7 @@ def _of_window(change: Callable[[Memory], Memory], to: int) -> Migration:
         saved = state["learner"]
         objective = (saved["memory"] or {}).get("objective")
         if objective and {"EvidenceGate", "MismatchGate"} & set(state["identity"]["method parts"]):
-            objective = objective | change(objective)
-            saved = {**saved, "memory": saved["memory"] | {"objective": objective}}
+            saved = {**saved, "memory": saved["memory"] | {"objective": change(objective)}}
         return {**state, "format": to, "learner": saved}
 
     return migrate
@@ -81,7 +80,7 @@ def _with_flatness(objective: Memory) -> Memory:
     """Format 5 gave the window's images a flatness. Theirs is unknown."""
     window = objective["window._extra_state"]
     unknown = torch.full_like(window["spectra"][:, 0], torch.nan)
-    return {"window._extra_state": window | {"flatness": unknown}}
+    return objective | {"window._extra_state": window | {"flatness": unknown}}
 
 
 def _with_lasting(objective: Memory) -> Memory:
@@ -96,7 +95,7 @@ def _with_lasting(objective: Memory) -> Memory:
         lasting = {"content": own.pop("content"), "score": 0.0}
         lasting |= {"changed_at": window["end"], "seen": window["end"]}
         changes |= {"_extra_state": own, "lasting._extra_state": lasting}
-    return changes
+    return objective | changes
 
 
 def _with_features(objective: Memory) -> Memory:
@@ -107,7 +106,41 @@ def _with_features(objective: Memory) -> Memory:
         decision = dict(own["decision"])
         decision["on_trial"] = decision.pop("paused", False)
         changes["_extra_state"] = own | {"decision": decision}
-    return changes
+    return objective | changes
+
+
+def _with_joined_moments(objective: Memory) -> Memory:
+    """Format 8 holds all the norms' moments side by side, and images may wait to be counted."""
+    rest = {key: value for key, value in objective.items() if not key.startswith("bank.moments_")}
+    moments = [objective[f"bank.moments_{index}"] for index in range(len(objective) - len(rest))]
+    if runs := objective.get("runs._extra_state"):
+        none = torch.cat([runs["spectra"][:0], runs["beliefs"][:0]], 1)
+        rest["runs._extra_state"] = runs | {"waiting": none}
+    # The last row was the source's, which the model holds.
+    return rest | {"bank.moments": torch.cat(moments, 2)[:, :-1]} if moments else rest
+
+
+def from_format_7(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A classifier now moves all of a reference's norms, each a part of the way.
+
+    Where it has several, the window's moments were those of other features, and are gathered anew.
+    """
+    state = _of_window(_with_joined_moments, to=8)(state)
+    sites = [value for key, value in (state.get("reference") or {}).items() if "/" in key]
+    saved = state["learner"]
+    if (
+        len(sites) < 2
+        or not saved["memory"]
+        or "runs._extra_state" not in saved["memory"]["objective"]
+    ):
+        return state
+    objective = saved["memory"]["objective"]
+    moments, width = objective["bank.moments"], sum(site.numel() for site in sites)
+    objective = objective | {
+        "bank.moments": moments.new_zeros(*moments.shape[:2], width),
+        "bank.filled": torch.zeros_like(objective["bank.filled"]),
+    }
+    return state | {"learner": {**saved, "memory": saved["memory"] | {"objective": objective}}}
 
 
 MIGRATIONS: dict[int, Migration] = {
@@ -116,6 +149,7 @@ MIGRATIONS: dict[int, Migration] = {
     4: _of_window(_with_flatness, to=5),
     5: _of_window(_with_lasting, to=6),
     6: _of_window(_with_features, to=7),
+    7: from_format_7,
 }
 
 
