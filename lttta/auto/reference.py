@@ -1,6 +1,7 @@
 """Statistics of a few reference images, which stand in for those of BatchNorm in other models."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -118,7 +119,17 @@ def _sites(network: Network) -> list[str]:
     classifies = len(network.logits_shape) == 1
     kept = [name for name in blocks if classifies or len(network.shapes[name]) == 4]
     sites = [stem[-1] if blocks else first, *kept]
-    return [name for name in sites if _channel_axis(network, name)]
+    return _run_once(network, [name for name in sites if _channel_axis(network, name)])
+
+
+def _run_once(network: Network, names: list[str]) -> list[str]:
+    """A block that runs twice in a pass gives two kinds of features, and has only one norm."""
+    layers, calls = [network.model.get_submodule(name) for name in names], Counter[nn.Module]()
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(lambda each, *_: calls.update([each])))
+        network.eagerly(network.scaled(torch.zeros(2, 3, *network.image_size)))
+    return [name for name, layer in zip(names, layers, strict=True) if calls[layer] == 1]
 
 
 def _channel_axis(network: Network, name: str) -> int:

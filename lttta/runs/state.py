@@ -54,7 +54,8 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
             "The saved state does not fit: it was made without a reference. Leave out "
             f"{option('model.reference')}, or start afresh."
         )
-    if saved["memory"] is None:
+    # The stream's statistics are of no use at other sites than those where they were gathered.
+    if saved["memory"] is None or _other_sites(learner.reference, state.get("reference")):
         saved = {**saved, "memory": fresh_memory(learner.first_memory, state.get("images", 0))}
     theirs = {**state["identity"], "settings": _layout(saved["memory"])}
     for key, own in {**_identity(learner), "settings": _layout(learner.first_memory)}.items():
@@ -71,6 +72,10 @@ def restore(learner: Learner, state: Mapping[str, Any]) -> None:
             "Put back the code and the normalization that it had, or start afresh."
         )
     learner.load_state_dict(saved)
+
+
+def _other_sites(ours: Mapping[str, Any] | None, theirs: Mapping[str, Any] | None) -> bool:
+    return ours is not None and theirs is not None and ours.keys() != theirs.keys()
 
 
 def current(state: Any, name: str) -> dict[str, Any]:

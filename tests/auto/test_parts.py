@@ -1,5 +1,6 @@
 """The parts of `auto`, on made-up logits and spectra whose truth is known."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -137,6 +138,41 @@ def filtered(classes, noise, spectra=None, seed=0):
         list(map(ClassRuns(10), logits.split(20), np.split(spectra, len(classes) // 20)))
     )
     return *(int(z.argmax(1).ne(classes).sum()) for z in (logits, after)), not after.equal(logits)
+
+
+@pytest.mark.parametrize("batch", [1, 5, 20])
+def test_a_thrifty_filter_finds_runs_too_and_resumes_with_its_waiting_images(batch):
+    classes, random = torch.arange(10).repeat_interleave(50), torch.Generator().manual_seed(0)
+    logits = 4 * F.one_hot(classes, 10) + 2 * torch.randn(500, 10, generator=random)
+    whole, resumed, found = ClassRuns(10, thrifty=True), ClassRuns(10, thrifty=True), []
+    for piece in logits.split(batch):
+        saved, resumed = copy.deepcopy(resumed.state_dict()), ClassRuns(10, thrifty=True)
+        resumed.load_state_dict(saved)
+        alike = np.zeros((batch, BANDS), np.float32)
+        found.append(whole(piece, alike))
+        assert torch.equal(found[-1], resumed(piece, alike))
+    before, after = (z.argmax(1).ne(classes).sum() for z in (logits, torch.cat(found)))
+    plain = ClassRuns(10)
+    always = torch.cat([plain(piece, alike) for piece in logits.split(batch)])
+    assert after <= always.argmax(1).ne(classes).sum() + 2 < before
+
+
+@pytest.mark.parametrize("on_trial", [False, True])
+@pytest.mark.parametrize(
+    ("distance", "score", "adapts"), [(2, 5, True), (0.2, 5, False), (2, -9, False)]
+)
+def test_a_references_norms_stop_for_crowded_images_like_it(on_trial, distance, score, adapts):
+    found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
+    found = found._replace(score=score, reference_distance=distance)
+    before = Decision("a shift", early=True, on_trial=on_trial)
+    assert judge(found, before, Options(True, False, True, True)).adapting == adapts
+
+
+@pytest.mark.parametrize("borrowed", [False, True])
+def test_crowded_predictions_need_a_higher_score_under_a_references_norms(borrowed):
+    found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
+    found = found._replace(score=1.4, reference_distance=2)
+    assert judge(found, UNDECIDED, Options(borrowed, False, True, borrowed)).adapting != borrowed
 
 
 def test_runs_of_a_class_become_a_prior():

@@ -82,6 +82,27 @@ def test_the_norms_share_the_way_to_the_reference(matches, monkeypatch):
     torch.testing.assert_close(ratio, wanted, rtol=0.15, atol=0)
 
 
+def test_a_block_that_runs_twice_is_no_site(monkeypatch):
+    monkeypatch.setattr("lttta.auto.reference.MIXED", 2)
+    model = streams.blocks()
+    model[1].append(model[1][1])
+    adapted = lttta.adapt(model, reference=noise(16, 16), check=False)
+    sites = [key.partition("/")[2] for key in built(adapted, (16, 16)).reference if "/" in key]
+    assert sites == ["0", "1.0", "1.2"]
+
+
+def test_a_state_goes_on_under_a_reference_with_other_sites(monkeypatch):
+    images, settings = noise(16, 16), {"overrides": EAGER, "check": False}
+    monkeypatch.setattr("lttta.auto.reference.MIXED", -1)
+    first = lttta.adapt(streams.blocks(), reference=images, **settings)
+    first(images / 2)
+    monkeypatch.setattr("lttta.auto.reference.MIXED", 2)
+    second = lttta.adapt(streams.blocks(), reference=images, **settings)
+    second.load_state_dict(first.state_dict())
+    assert second(images / 2).isfinite().all() and second.status().startswith("adapting")
+    assert len(second.state_dict()["reference"]) > len(first.state_dict()["reference"])
+
+
 def test_tags_match_only_a_transformers_patch_embedding():
     model = FAMILIES["vit"][0]().eval()
     adapted = lttta.adapt(model, task="multilabel", reference=noise(16), check=False)

@@ -128,11 +128,8 @@ def from_format_7(state: Mapping[str, Any]) -> dict[str, Any]:
     state = _of_window(_with_joined_moments, to=8)(state)
     sites = [value for key, value in (state.get("reference") or {}).items() if "/" in key]
     saved = state["learner"]
-    if (
-        len(sites) < 2
-        or not saved["memory"]
-        or "runs._extra_state" not in saved["memory"]["objective"]
-    ):
+    classifies = "EvidenceGate" in state["identity"]["method parts"]
+    if len(sites) < 2 or not (classifies and saved["memory"]):
         return state
     objective = saved["memory"]["objective"]
     moments, width = objective["bank.moments"], sum(site.numel() for site in sites)
