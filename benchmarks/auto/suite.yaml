@@ -49,7 +49,7 @@ cifar100:
   few_classes_in: [fog, jpeg_compression]
   images: [200, 100]
   models:
-    resnet32: {factory: resnet32_cifar100, choices: 6}
+    resnet32: {factory: resnet32_cifar100, choices: 30}
 imagenet:
   data: {benchmark: imagenetc, root: ., clean_root: imagenet/val, image_list: ImageNet-C/image_list.txt}
   tuning_starts_at: 128

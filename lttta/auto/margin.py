@@ -12,8 +12,8 @@ EVEN = 0.016
 SUSPECT_SURVIVAL = 0.8
 # In a collapse, two images' features have at least this cosine.
 COLLAPSED_SAMENESS = 0.55
-# A reference's norms spread even one class out, so crowded predictions need this much more score.
-BORROWED_SCORE = 0.5
+# A reference's norms spread even one class out, which adds about this much to its score.
+BORROWED_SCORE = 1.5
 
 
 class Margin:
@@ -34,7 +34,7 @@ class Margin:
 
     @property
     def possible(self) -> bool:
-        return self.evident or self.found.score - self.limits.least_score > -2 * self.error
+        return self.evident or self.above > -2 * self.error
 
     @property
     def sure(self) -> bool:

@@ -171,7 +171,7 @@ def test_a_references_norms_stop_for_crowded_images_like_it(on_trial, distance, 
 @pytest.mark.parametrize("borrowed", [False, True])
 def test_crowded_predictions_need_a_higher_score_under_a_references_norms(borrowed):
     found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
-    found = found._replace(score=1.4, reference_distance=2)
+    found = found._replace(score=2, reference_distance=2)
     assert judge(found, UNDECIDED, Options(borrowed, False, True, borrowed)).adapting != borrowed
 
 
