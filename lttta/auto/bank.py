@@ -163,9 +163,8 @@ class StatisticsBank(HostBuffers):
         weight, bias = map(torch.cat, zip(*(norm.affine() for norm in self.early), strict=True))
         sizes = [width // 2 for width in self.widths[0]]
         factors = scale_and_shift(mean, square, self.eps, weight, bias, self.strength)
-        for norm, *own in zip(
-            self.early, *(f.split_with_sizes(sizes, 1) for f in factors), strict=True
-        ):
+        pieces = (each.split_with_sizes(sizes, 1) for each in factors)
+        for norm, *own in zip(self.early, *pieces, strict=True):
             norm.guide.factors = own
 
     def _keep(self, groups: Sequence[Group], norms: list[GuidedNorm]) -> None:

@@ -119,9 +119,8 @@ class EvidenceGate(WindowedObjective):
         waits = self.steady and before.adapting and not before.unsettled
         logits = self._predict(passes) if waits else None
         # A new mix of classes shows without probes.
-        if (probed or self.steady and (slots % self.probe_every == 0).any()) and self._mix_changed(
-            passes
-        ):
+        looks = probed or (self.steady and (slots % self.probe_every == 0).any())
+        if looks and self._mix_changed(passes):
             self._forget(self.window.count)
             self.decision, self.since = NEW_MIX, self.window.end - len(images)
         elif probed:
