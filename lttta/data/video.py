@@ -79,8 +79,12 @@ class Frames:
         import av
 
         # A file may be a playlist in disguise, and must not reach out.
-        local = {"protocol_whitelist": "file"}
-        return av.open(str(self.file.absolute()), container_options=local, metadata_errors="ignore")
+        path, local = str(self.file.absolute()), {"protocol_whitelist": "file"}
+        try:
+            return av.open(path, container_options=local)
+        except UnicodeDecodeError:  # PyAV 19 reads tags in any encoding, and dropped the option.
+            lenient: dict[str, Any] = {"metadata_errors": "ignore"}
+            return av.open(path, container_options=local, **lenient)
 
     def _decode(self, row: int) -> Iterator[tuple[int, Any]]:
         """From that row or before it. Some containers seek past the mark, so it backs off."""

@@ -15,8 +15,10 @@ KINDS += [("avi", "libx264"), ("avi", "mjpeg"), ("webm", "libvpx")]
 def write_video(path, codec="libx264"):
     """Each frame shows its number, in eight stripes."""
     with av.open(str(path), "w") as container:
+        container.metadata["title"] = "a cafe"
         stream = container.add_stream(codec, RATE, width=64, height=32)
-        stream.gop_size, stream.pix_fmt = 20, "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.gop_size = 20
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number in range(COUNT):
             stripes = 255 * np.unpackbits(np.uint8(number)).repeat(8)
             frame = av.VideoFrame.from_ndarray(np.tile(stripes[:, None], (32, 1, 3)))
@@ -41,6 +43,13 @@ def test_any_frame_is_found_in_any_order(suffix, codec, tmp_path):
     assert [number_of(frames.image(row)) for row in rows] == rows
     times = (frames.stamps - frames.stamps[0]) * frames.tick
     np.testing.assert_allclose(times, np.arange(COUNT) / RATE, atol=1e-3)
+
+
+def test_a_title_in_a_legacy_encoding_does_not_matter(tmp_path):
+    video = write_video(tmp_path / "clip.mp4")
+    before, after = video.read_bytes().split(b"a cafe")
+    video.write_bytes(before + "a café".encode("latin-1") + after)
+    assert number_of(Frames(video).image(7)) == 7
 
 
 def test_one_row_a_frame_also_when_stopped_and_resumed(tmp_path, monkeypatch):
