@@ -17,6 +17,7 @@ steel:
   data: {root: "steel/{split}"}
   source_domain: clean
   shifts: [dim, blurred]
+  reference: steel/train
   images: [600, 300]
   models:
     resnet: {factory: steel_resnet, weights: steel/resnet.pt, choices: 4, targets: [22]}
@@ -26,6 +27,7 @@ steel:
 office:
   data: {root: "office/{split}"}
   source_domain: amazon
+  reference: office/train
   images: [500, 200]
   models:
     resnet: {factory: office_resnet, weights: office/resnet.pt}
@@ -36,6 +38,7 @@ cifar10:
   data: {benchmark: cifar10c, root: ., clean_root: cifar10/test}
   tuning_starts_at: 5000
   source_domain: clean
+  reference: cifar10/train
   few_classes_in: [gaussian_noise, fog, jpeg_compression]
   images: [2000, 400]
   batch_size: 200
@@ -64,6 +67,7 @@ imagenet:
 unseen0:
   data: {root: unseen0/images}
   source_domain: clean
+  reference: unseen0/train
   images: [400, 400]
   models:
     regnet: {factory: unseen_regnet, weights: unseen0/regnet.pt, full_only: true}
@@ -74,6 +78,7 @@ unseen0:
 unseen1:
   data: {root: unseen1/images}
   source_domain: clean
+  reference: unseen1/train
   images: [400, 400]
   models:
     regnet: {factory: unseen_regnet, weights: unseen1/regnet.pt, full_only: true}
@@ -84,6 +89,7 @@ unseen1:
 unseen2:
   data: {root: unseen2/images}
   source_domain: clean
+  reference: unseen2/train
   images: [400, 400]
   models:
     regnet: {factory: unseen_regnet, weights: unseen2/regnet.pt, full_only: true}

@@ -4,6 +4,7 @@ import runpy
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from itertools import product
 from typing import Any
 
 import streams
@@ -82,16 +83,13 @@ class Trial:
         return self.frozen_outputs(images)[:, : self.classes]
 
     def rows(self) -> Iterator[Row]:
-        variants: dict[str, tuple[str, Tensor | None]] = {
-            name: (name, None) for name in self.options.methods
-        }
-        if len(self.model.get("targets", ())) > 1:
-            reference = self._reference()
-            variants |= {f"{name}+reference": (name, reference) for name in self.options.methods}
-        for name, (method, reference) in variants.items():
+        references: dict[str, Tensor | None] = {"": None}
+        if "reference" in self.data_set:
+            references["+reference"] = self._reference()
+        for (suffix, reference), method in product(references.items(), self.options.methods):
             learner = self.learner(method, reference)
             learner.frozen.with_features = self.frozen_outputs
-            yield from ({"method": name, **row} for row in self._streams(learner))
+            yield from ({"method": method + suffix, **row} for row in self._streams(learner))
 
     def _reference(self) -> Tensor:
         if self.data_set["reference"] == self.clean:
@@ -111,7 +109,9 @@ class Trial:
         batch = self.data_set.get("batch_size", BATCH)
         yield from run("in turn", [*shifted, clean.take(slice(256))], batch)
         yield from run("all", [clean.take(slice(500))])
-        if self.model.get("gain_only") or learner.reference is not None:
+        # A reference only makes a model with statistics of its own more cautious.
+        cautious = learner.reference is not None and learner.method.objective.can.own
+        if self.model.get("gain_only") or cautious:
             return
         short = [part.take(slice(min(self.count, 1200 // len(shifted), 150))) for part in shifted]
         yield from run("mixed", [streams.mixed([*short, clean.take(slice(len(short[0].labels)))])])

@@ -65,16 +65,21 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, rate: float, steps: 
         schedule.step()
 
 
+def save(images: Tensor, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, image in enumerate(images.clamp(0, 1)):
+        write_png((255 * image).round().byte(), str(folder / f"{index}.png"))
+
+
 def make_task(classes: list[Path], output: Path) -> None:
     training = []
     for folder in classes:
         images = torch.stack([decode_image(str(file), "RGB") for file in sorted(folder.iterdir())])
         first, second = F.interpolate(images / 255, SIDE, mode="bicubic").clamp(0, 1).chunk(2)
         training.append(first)
+        save(first, output / "train" / folder.name)
         for domain, shift in SHIFTS.items():
-            (target := output / "images" / domain / folder.name).mkdir(parents=True, exist_ok=True)
-            for index, image in enumerate(shift(second).clamp(0, 1)):
-                write_png((255 * image).round().byte(), str(target / f"{index}.png"))
+            save(shift(second), output / "images" / domain / folder.name)
     labels = torch.arange(CLASSES).repeat_interleave(torch.tensor(list(map(len, training))))
     for name, (build, rate, steps) in RECIPES.items():
         train(model := build(), torch.cat(training), labels, rate, steps)

@@ -85,8 +85,8 @@ class Evidence(NamedTuple):
     windows: float = 1
 
 
-def weigh(window: Window) -> Evidence | None:
-    """None until every kind of probe has been made twice."""
+def weigh(window: Window, network: str = "early") -> Evidence | None:
+    """None until every kind of probe has been made twice. Views and controls took `network`."""
     (frozen,), (early,), (views,), (controls,) = map(window.of, KINDS[:4])
     before, after = window.of("frozen", "early")
     probes = min(len(before), len(views), len(controls))
@@ -94,14 +94,14 @@ def weigh(window: Window) -> Evidence | None:
         return None
     lean, spread = frozen.mean(0), max(_spread(frozen), _spread(early))
     lean_squared = float(np.square(lean).sum()) + TINY
-    lost, varied = controls.mean(0), _about_mean(early)
+    lost, varied = controls.mean(0), _about_mean(early if network == "early" else frozen)
     run = window.spectra[window.slots]
     alike = serial_correlation(run)  # A video's frames are worth far fewer than their number.
-    upright, turned = window.probed("control")
+    upright, turned = window.probed("control", network)
     logits, features = window.paired(LATEST_PAIRS)
     featured = features.shape[1] > 1
     moved_by_statistics = featured and not np.array_equal(*features)
-    seen, moved = window.probed("view")
+    seen, moved = window.probed("view", network)
     # Smoothing alone undoes some shifts, and then the view is what brings the classes back.
     revived = max(1, _spread(moved) / _spread(seen))
     # Medians, since a few images of other classes would pass for a wide spread.

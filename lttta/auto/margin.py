@@ -2,6 +2,7 @@
 
 from math import sqrt
 
+from lttta.auto.class_mix import MANY_CLASSES
 from lttta.auto.decision import Options
 from lttta.auto.evidence import Evidence
 from lttta.auto.thresholds import Thresholds
@@ -12,8 +13,8 @@ EVEN = 0.016
 SUSPECT_SURVIVAL = 0.8
 # In a collapse, two images' features have at least this cosine.
 COLLAPSED_SAMENESS = 0.55
-# A reference's norms spread even one class out, which adds about this much to its score.
-BORROWED_SCORE = 1.5
+# Among many classes, a shift leaves at most this concentration once its lean is taken out.
+RESIDUAL = 0.012
 
 
 class Margin:
@@ -22,15 +23,18 @@ class Margin:
     def __init__(self, limits: Thresholds, found: Evidence, can: Options) -> None:
         self.limits, self.found, self.can = limits, found, can
         self.crowded = found.frozen_concentration > limits.most_concentration
-        least = limits.least_score + BORROWED_SCORE * (
-            can.borrowed and found.covers and self.crowded
-        )
-        self.above, self.lasting_above = found.score - least, found.lasting_score - least
-        # The measures average over the classes too, which helps from about 10 to 100.
-        self.error = limits.score_error / sqrt(found.images * min(max(found.classes / 10, 1), 10))
+        self.above = found.score - limits.least_score
+        self.lasting_above = found.lasting_score - limits.least_score
+        self.error = limits.score_error / sqrt(found.images)
         self.suspect = self.crowded and found.survival > SUSPECT_SURVIVAL
         # Many classes are there to be seen.
         self.evident = not found.covers and found.frozen_concentration < EVEN
+
+    @property
+    def narrow(self) -> bool:
+        """A few of many classes crowd too little for the score, since errors scatter widely."""
+        classes, crowding = self.found.classes, self.found.centred_concentration
+        return classes > MANY_CLASSES and crowding > max(1 / classes, RESIDUAL)
 
     @property
     def possible(self) -> bool:

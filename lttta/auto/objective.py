@@ -92,7 +92,9 @@ class EvidenceGate(WindowedObjective):
         self.reference = learner.reference
         learned = learner.network.changed
         self.can = Options(learned or bool(early), bool(self.bank.late), not self.steady, borrowed)
-        self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.early)
+        # A reference's norms spread even one class out, so the frozen model takes the probes.
+        self.probed = "frozen" if borrowed else "early"
+        self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.own)
         if self.steady:
             plan_sizes(learner, self.bank)
         self.decision = Decision("it goes on from learned weights", True) if learned else UNDECIDED
@@ -118,13 +120,14 @@ class EvidenceGate(WindowedObjective):
         # Another way of adapting would take another pass, and can wait for the next batch.
         waits = self.steady and before.adapting and not before.unsettled
         logits = self._predict(passes) if waits else None
+        distance = float(passes.read(self.bank.distance())) if probed else 0.0
         # A new mix of classes shows without probes.
         looks = probed or (self.steady and (slots % self.probe_every == 0).any())
         if looks and self._mix_changed(passes):
             self._forget(self.window.count)
             self.decision, self.since = NEW_MIX, self.window.end - len(images)
         elif probed:
-            self._decide(learner, len(images), float(passes.read(self.bank.distance())))
+            self._decide(learner, len(images), distance)
         if logits is None or not self.decision.adapting:
             logits = self._predict(passes)
         if not math.isfinite(logits.amax(1).sum()):
@@ -148,7 +151,7 @@ class EvidenceGate(WindowedObjective):
         passes.by_likeness = decision.by_likeness
         passes.joins_frozen = self.steady and decision.early
         passes.adds = not (self.steady and self.bank.stocked) or (pairs | views | controls).any()
-        network = self._network if self.schedule.in_turn(len(numbers)) else "early"
+        network = self._network if self.schedule.in_turn(len(numbers)) else self.probed
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
             Request("frozen", rows=pairs),
@@ -161,7 +164,7 @@ class EvidenceGate(WindowedObjective):
         return bool(controls.any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
-        found, before = weigh(self.window), self.decision
+        found, before = weigh(self.window, self.probed), self.decision
         if found is not None:
             found = found._replace(
                 repeats=self.runs.found,

@@ -13,7 +13,7 @@ from lttta.auto.padding import guided_pass
 from lttta.auto.views import mirrored, upside_down
 from lttta.auto.window import Window
 from lttta.core.parts import LearnerView
-from lttta.core.transfers import Tree, download, rows_of, upload
+from lttta.core.transfers import HOST, Tree, download, rows_of, upload
 
 # How each form is made, whose statistics it takes, and whether it adds to them. A control has its
 # image's style. A "frozen" image takes the source's alone, in a pass of the adapted network.
@@ -62,9 +62,10 @@ class Passes:
         self.by_likeness = self.joins_frozen = False
         self.adds = True
         self.all = np.ones(len(images), bool)
-        # The most images in a shared pass, which bounds its memory.
+        # The most images in a shared pass. On a CPU, growing beyond the batch saves no time.
         shares = learner.network.independent and bank.recolouring is None
-        self.most = max(3, len(images) * 3 // 2) if shares else 0
+        most = len(images) if images.device == HOST else len(images) * 3 // 2
+        self.most = max(3, most) if shares else 0
         self.made: dict[tuple[str, str], tuple[Tensor, np.ndarray]] = {}
         self.unread: list[tuple[str, np.ndarray, Tensor]] = []
 

@@ -124,7 +124,7 @@ def image_moments(features: Tensor) -> Tensor:
     if values.ndim == 4 and values.shape[1] >= 16:
         # Far quicker, and still thousands of values in a window. Rows add up quickest.
         values = values[:, 1::3]
-        sums = torch.cat([values.sum(1), (values * values).sum(1)], 2).sum(1)
+        sums = torch.cat([values.sum(1).sum(1), (values * values).sum(1).sum(1)], 1)
         return sums.div_(values.shape[1] * values.shape[2])
     values = values.reshape(values.shape[0], -1, values.shape[-1])
     return torch.cat([values.sum(1), (values * values).sum(1)], 1).div_(values.shape[1])

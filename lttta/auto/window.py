@@ -87,11 +87,14 @@ class Window(nn.Module):
         slots = slots[self.features[0, slots].any(1)]
         return self.logits[:2, slots], self.features[:, slots]
 
-    def probed(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
-        """The logits of the images that had a view or a control, and those of that copy."""
-        slots = self.slots[self.known[KINDS.index(kind), self.slots]]
-        frozen, early = self.logits[:2, slots]
-        images = np.where(self.known[1, slots, None], early, frozen)
+    def probed(self, kind: str, network: str) -> tuple[np.ndarray, np.ndarray]:
+        """The logits of the images that had a view or a control, and those of that copy.
+
+        The frozen logits stand in for the `network`'s where an image has no others.
+        """
+        slots, row = self.slots[self.known[KINDS.index(kind), self.slots]], KINDS.index(network)
+        own, frozen = self.logits[row, slots], self.logits[0, slots]
+        images = np.where(self.known[row, slots, None], own, frozen)
         return images, images - self.logits[KINDS.index(kind), slots]
 
     def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:

@@ -168,11 +168,14 @@ def test_a_references_norms_stop_for_crowded_images_like_it(on_trial, distance, 
     assert judge(found, before, Options(True, False, True, True)).adapting == adapts
 
 
-@pytest.mark.parametrize("borrowed", [False, True])
-def test_crowded_predictions_need_a_higher_score_under_a_references_norms(borrowed):
+@pytest.mark.parametrize("before", [UNDECIDED, Decision("a shift", early=True, on_trial=True)])
+@pytest.mark.parametrize(
+    ("classes", "crowding", "adapts"), [(100, 0.005, True), (100, 0.03, False), (20, 0.1, True)]
+)
+def test_a_few_of_many_classes_stay_frozen_whatever_the_score(before, classes, crowding, adapts):
     found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
-    found = found._replace(score=2, reference_distance=2)
-    assert judge(found, UNDECIDED, Options(borrowed, False, True, borrowed)).adapting != borrowed
+    found = found._replace(score=9, classes=classes, centred_concentration=crowding)
+    assert judge(found, before, ALL).adapting == adapts
 
 
 def test_runs_of_a_class_become_a_prior():

@@ -68,6 +68,16 @@ def test_it_gives_a_gain_under_a_shift_and_changes_nothing_without_one(method):
     assert float(re.search(r"([\d.]+) deviations", given.status())[1]) < 0.5 < 1 < far
 
 
+@pytest.mark.parametrize("method", ["auto", "auto_fast"])
+def test_it_leaves_the_score_as_it_is_without_one(method):
+    images, scores = stream_of("contrast", count=32)[0], []
+    for reference in (None, REFERENCE):
+        adapted = lttta.adapt(trained_plain(), method, reference=reference)
+        adapted(images)
+        scores.append(adapted._lazy.learner.signals["score"])
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+
+
 @pytest.mark.parametrize("matches", [1, 2.5, 4])
 def test_the_norms_share_the_way_to_the_reference(matches, monkeypatch):
     monkeypatch.setattr("lttta.auto.reference.MIXED", 2)
