@@ -2,7 +2,6 @@
 
 from math import sqrt
 
-from lttta.auto.class_mix import MANY_CLASSES
 from lttta.auto.decision import Options
 from lttta.auto.evidence import Evidence
 from lttta.auto.thresholds import Thresholds
@@ -31,12 +30,6 @@ class Margin:
         self.evident = not found.covers and found.frozen_concentration < EVEN
 
     @property
-    def narrow(self) -> bool:
-        """A few of many classes crowd too little for the score, since errors scatter widely."""
-        classes, crowding = self.found.classes, self.found.centred_concentration
-        return classes > MANY_CLASSES and crowding > max(1 / classes, RESIDUAL)
-
-    @property
     def possible(self) -> bool:
         return self.evident or self.above > -2 * self.error
 
@@ -53,7 +46,9 @@ class Margin:
         """Better than even odds will do. Less does where the classes could not show."""
         found = self.found
         if not found.covers:
-            return self.stays
+            # A few of many classes crowd too little for the score, since errors scatter widely.
+            narrow = found.centred_concentration > max(1 / found.classes, RESIDUAL)
+            return self.sure if narrow else self.stays
         one_class = found.frozen_concentration + 1 / found.classes > 1 / 2
         collapsed = one_class and found.survival > 1 and found.sameness > COLLAPSED_SAMENESS
         return self.above > 0 or (

@@ -26,7 +26,7 @@ def decide(limits: Thresholds, found: Evidence | None, before: Decision, can: Op
 
 def _by_score(choice: Choice) -> Decision:
     margin, before, can = choice.margin, choice.before, choice.can
-    if margin.narrow or _like_one_class(choice):
+    if _like_one_class(choice):
         return choice(many=False)
     if margin.passes_trial if before.on_trial else margin.stays if before.adapting else margin.sure:
         return choice(many=True)

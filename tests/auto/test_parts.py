@@ -168,14 +168,21 @@ def test_a_references_norms_stop_for_crowded_images_like_it(on_trial, distance, 
     assert judge(found, before, Options(True, False, True, True)).adapting == adapts
 
 
-@pytest.mark.parametrize("before", [UNDECIDED, Decision("a shift", early=True, on_trial=True)])
 @pytest.mark.parametrize(
-    ("classes", "crowding", "adapts"), [(100, 0.005, True), (100, 0.03, False), (20, 0.1, True)]
+    ("score", "crowding", "adapts"), [(-1, 0.005, True), (1, 0.03, False), (5, 0.03, True)]
 )
-def test_a_few_of_many_classes_stay_frozen_whatever_the_score(before, classes, crowding, adapts):
+def test_after_a_change_a_few_of_many_classes_need_the_full_margin(score, crowding, adapts):
     found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
-    found = found._replace(score=9, classes=classes, centred_concentration=crowding)
-    assert judge(found, before, ALL).adapting == adapts
+    found = found._replace(classes=100, covers=False, images=32, centred_concentration=crowding)
+    before = Decision("a shift", early=True, on_trial=True)
+    assert judge(found._replace(score=score), before, ALL).adapting == adapts
+
+
+@pytest.mark.parametrize("classes", [10, 100, 1000])
+def test_more_classes_do_not_narrow_the_margin(classes):
+    found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
+    found = found._replace(classes=classes, covers=classes < 40, images=40, score=1.5)
+    assert judge(found, UNDECIDED, ALL).doubtful
 
 
 def test_runs_of_a_class_become_a_prior():
