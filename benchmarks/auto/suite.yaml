@@ -1,8 +1,8 @@
 # What the measure runs. `factory` names a function in one of the files of --models. Paths are under
 # --data. `images` a domain are for the full and the quick tier. `targets` are the least gains, in
-# points, without a reference and with one from `reference`. `choices` limits the classes that streams of few classes
-# are made of. `single` adds batch 1 and still scenes, `stills` only the latter, and `gain_only` leaves
-# out the mixes of classes.
+# points, without a reference and with one from `reference`. `choices` limits the classes that
+# streams of few classes are made of. `single` adds batch 1 and still scenes, `stills` only the
+# latter, and `gain_only` leaves out the mixes of classes.
 pacs:
   data: {root: "pacs/{split}"}
   source_domain: photo

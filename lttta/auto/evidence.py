@@ -86,7 +86,10 @@ class Evidence(NamedTuple):
 
 
 def weigh(window: Window, network: str = "early") -> Evidence | None:
-    """None until every kind of probe has been made twice. Views and controls took `network`."""
+    """None until every kind of probe has been made twice.
+
+    The score's measures compare the views and controls with the logits of `network`.
+    """
     (frozen,), (early,), (views,), (controls,) = map(window.of, KINDS[:4])
     before, after = window.of("frozen", "early")
     probes = min(len(before), len(views), len(controls))

@@ -13,7 +13,7 @@ SUSPECT_SURVIVAL = 0.8
 # In a collapse, two images' features have at least this cosine.
 COLLAPSED_SAMENESS = 0.55
 # Among many classes, a shift leaves at most this concentration once its lean is taken out.
-RESIDUAL = 0.012
+LEFT_BY_A_SHIFT = 0.012
 
 
 class Margin:
@@ -43,15 +43,17 @@ class Margin:
 
     @property
     def passes_trial(self) -> bool:
-        """Better than even odds will do. Less does where the classes could not show."""
+        """Mostly, better than even odds will do. Less does where the classes could not show."""
         found = self.found
         if not found.covers:
-            # A few of many classes crowd too little for the score, since errors scatter widely.
-            narrow = found.centred_concentration > max(1 / found.classes, RESIDUAL)
-            return self.sure if narrow else self.stays
+            # Errors scatter over many classes, so even slight crowding may mean a few real ones.
+            few_classes = found.centred_concentration > max(1 / found.classes, LEFT_BY_A_SHIFT)
+            return self.sure if few_classes else self.stays
         one_class = found.frozen_concentration + 1 / found.classes > 1 / 2
         collapsed = one_class and found.survival > 1 and found.sameness > COLLAPSED_SAMENESS
-        return self.above > 0 or (
+        # Steady probes are few, and centring ruins one class within a batch.
+        risky = self.crowded and self.can.steady and not self.can.own
+        return self.above > self.error * risky or (
             collapsed and not self.can.own and found.score > self.limits.staying_score
         )
 

@@ -93,7 +93,7 @@ class EvidenceGate(WindowedObjective):
         learned = learner.network.changed
         self.can = Options(learned or bool(early), bool(self.bank.late), not self.steady, borrowed)
         # A reference's norms spread even one class out, so the frozen model takes the probes.
-        self.probed = "frozen" if borrowed else "early"
+        self.probe_network = "frozen" if borrowed else "early"
         self.schedule = Schedule(self.probe_every, self.size, self.steady, self.can.own)
         if self.steady:
             plan_sizes(learner, self.bank)
@@ -151,7 +151,7 @@ class EvidenceGate(WindowedObjective):
         passes.by_likeness = decision.by_likeness
         passes.joins_frozen = self.steady and decision.early
         passes.adds = not (self.steady and self.bank.stocked) or (pairs | views | controls).any()
-        network = self._network if self.schedule.in_turn(len(numbers)) else self.probed
+        network = self._network if self.schedule.in_turn(len(numbers)) else self.probe_network
         passes.make(
             *self._predicting,  # First, so that the probes' statistics rest on the whole batch.
             Request("frozen", rows=pairs),
@@ -164,7 +164,7 @@ class EvidenceGate(WindowedObjective):
         return bool(controls.any())
 
     def _decide(self, learner: LearnerView, count: int, distance: float) -> None:
-        found, before = weigh(self.window, self.probed), self.decision
+        found, before = weigh(self.window, self.probe_network), self.decision
         if found is not None:
             found = found._replace(
                 repeats=self.runs.found,

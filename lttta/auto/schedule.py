@@ -25,11 +25,11 @@ class Schedule(nn.Module):
     their probes and none in turn, since a few probes at once cost less than each alone.
     """
 
-    def __init__(self, every: int, window: int, steady: bool, has_statistics: bool) -> None:
+    def __init__(self, every: int, window: int, steady: bool, own_statistics: bool) -> None:
         super().__init__()
         self.steady = steady
-        # With no statistics to try, pairs cost nothing, and the other probes can come more often.
-        self.every = every if has_statistics else max(2, every * 2 // 3)
+        # Without the model's own statistics, the score has fewer measures and needs more probes.
+        self.every = every if own_statistics else max(2, every * 2 // 3)
         # As many images as a whole window would bring.
         self.burst = window // every
         # It keeps a stream of many changes and no shift from costing much more than a calm one.

@@ -88,13 +88,12 @@ class Window(nn.Module):
         return self.logits[:2, slots], self.features[:, slots]
 
     def probed(self, kind: str, network: str) -> tuple[np.ndarray, np.ndarray]:
-        """The logits of the images that had a view or a control, and those of that copy.
+        """The frozen or early logits of the images that had a view or a control, and the copy's.
 
-        The frozen logits stand in for the `network`'s where an image has no others.
+        Where probes take turns, an image has only the logits of the network that predicted it.
         """
         slots, row = self.slots[self.known[KINDS.index(kind), self.slots]], KINDS.index(network)
-        own, frozen = self.logits[row, slots], self.logits[0, slots]
-        images = np.where(self.known[row, slots, None], own, frozen)
+        images = self.logits[np.where(self.known[row, slots], row, 1 - row), slots]
         return images, images - self.logits[KINDS.index(kind), slots]
 
     def mean(self, kind: str, weights: np.ndarray) -> np.ndarray:

@@ -82,7 +82,9 @@ class Frames:
         path, local = str(self.file.absolute()), {"protocol_whitelist": "file"}
         try:
             return av.open(path, container_options=local)
-        except UnicodeDecodeError:  # PyAV 19 reads tags in any encoding, and dropped the option.
+        except (
+            UnicodeDecodeError
+        ):  # Only PyAV before 19 minds a tag's encoding, or has this option.
             lenient: dict[str, Any] = {"metadata_errors": "ignore"}
             return av.open(path, container_options=local, **lenient)
 

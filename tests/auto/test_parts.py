@@ -108,6 +108,16 @@ def test_the_window_holds_the_latest_images_in_order(seed):
         assert not len(window.of("frozen", "view")[0])
 
 
+@pytest.mark.parametrize("asked", ["frozen", "early"])
+@pytest.mark.parametrize("predicted", ["frozen", "early"])
+def test_a_probe_is_held_against_the_logits_that_its_image_has(asked, predicted):
+    window, logits = Window(8, 2), np.array([[1.0, -1], [-3, 3]])
+    slots = window.admit(np.zeros((2, BANDS)))
+    window.record(predicted, slots, logits)
+    window.record("control", slots, logits / 2)
+    np.testing.assert_array_equal(window.probed("control", asked), [logits, logits / 2])
+
+
 def test_likeness_separates_mixed_domains():
     stream, model = stream_of("gaussian_noise", "blur", "contrast", count=600), digits()
     settings = EAGER | {"objective.thresholds.most_view_noise": 0}
@@ -183,6 +193,14 @@ def test_more_classes_do_not_narrow_the_margin(classes):
     found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
     found = found._replace(classes=classes, covers=classes < 40, images=40, score=1.5)
     assert judge(found, UNDECIDED, ALL).doubtful
+
+
+@pytest.mark.parametrize(("blend", "score", "adapts"), [(1, 1, True), (0, 1, False), (0, 3, True)])
+def test_after_a_change_steady_probes_need_more_than_even_odds_to_centre(blend, score, adapts):
+    found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
+    found = found._replace(images=12, survival=0.9, score=score)
+    before = Decision("a shift", centred=True, on_trial=True)
+    assert judge(found, before, Options(False, False, blend)).adapting == adapts
 
 
 def test_runs_of_a_class_become_a_prior():
@@ -269,7 +287,7 @@ def test_a_score_near_the_threshold_asks_for_more_probes_until_it_is_sure():
 @pytest.mark.parametrize("steady", [False, True])
 def test_doubt_gets_more_probes_but_only_within_a_budget(steady):
     def passes(decision):
-        schedule = Schedule(8, 256, steady, has_statistics=True)
+        schedule = Schedule(8, 256, steady, own_statistics=True)
         return [
             np.sum(schedule(batch, 0, decision)) / 32 for batch in np.arange(3200).reshape(-1, 32)
         ]
@@ -281,7 +299,7 @@ def test_doubt_gets_more_probes_but_only_within_a_budget(steady):
 @pytest.mark.parametrize("batch", [1, 7, 32])
 def test_steady_probes_rest_for_half_the_time_but_not_on_trial(batch):
     def probes(decision):
-        schedule, numbers = Schedule(8, 256, True, has_statistics=True), np.arange(256, 704)
+        schedule, numbers = Schedule(8, 256, True, own_statistics=True), np.arange(256, 704)
         return sum(schedule(b, 0, decision).controls.sum() for b in numbers.reshape(-1, batch))
 
     settled = Decision("a shift", early=True)
@@ -298,7 +316,7 @@ def test_quick_spectra_are_close_to_whole_ones(size):
 
 @pytest.mark.parametrize("steady", [False, True])
 def test_a_long_doubt_leaves_the_next_change_its_burst(steady):
-    rested, tired = (Schedule(8, 256, steady, has_statistics=True) for _ in range(2))
+    rested, tired = (Schedule(8, 256, steady, own_statistics=True) for _ in range(2))
     for batch in np.arange(960).reshape(-1, 32):
         tired(batch, 0, WEIGHING)
     for batch in np.arange(960, 1024).reshape(-1, 32):
