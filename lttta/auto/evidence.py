@@ -14,6 +14,8 @@ TINY = 1e-9
 LEAST_VIEW_NOISE = 0.35
 # Features are wide, and their measures are steady with this many images.
 LATEST_PAIRS = 64
+# Among many classes, a shift leaves at most this concentration once its lean is taken out.
+LEFT_BY_A_SHIFT = 0.012
 
 
 class Evidence(NamedTuple):
@@ -35,7 +37,7 @@ class Evidence(NamedTuple):
             that the head reads, against how far images differ in those. NaN with no features.
         sameness: The mean cosine between two images' features. Likewise.
         content: How many times more the control disturbs logits than the view does, by variance.
-        view_noise: The view's disturbance, against the spread.
+        view_noise: The view's disturbance, against the spread. Less if it brings classes back.
         change: What the stream's early statistics change, against the size of the frozen logits.
         restored: The spread under those statistics, against the same. The view's, if it is wider.
         benefit: How far those statistics raise the peak and lower the lean.
@@ -84,6 +86,11 @@ class Evidence(NamedTuple):
     lasting_score: float = math.inf
     windows: float = 1
 
+    @property
+    def scattered(self) -> bool:
+        """Whether no class is common. Errors scatter, so even slight crowding may be a class's."""
+        return self.centred_concentration <= max(1 / self.classes, LEFT_BY_A_SHIFT)
+
 
 def weigh(window: Window, network: str = "early") -> Evidence | None:
     """None until every kind of probe has been made twice.
@@ -109,12 +116,13 @@ def weigh(window: Window, network: str = "early") -> Evidence | None:
     revived = max(1, _spread(moved) / _spread(seen))
     # Medians, since a few images of other classes would pass for a wide spread.
     restored = np.median(_lengths(_about_mean(after))) / np.median(_lengths(before))
+    covers = len(early) >= len(lean)
     plain, late = window.of("frozen", "late")
     return Evidence(
         classes=len(lean),
         probes=probes,
         images=min(probes, len(run) * (1 - alike) / (1 + alike)),
-        covers=len(early) >= len(lean),
+        covers=covers,
         lean=math.sqrt(max(0, _lean(frozen) ** 2 - 1 / len(frozen))),  # Less what chance gives.
         early_lean=_lean(early),
         median_lean=float(np.median(frozen, 0).std()) * math.sqrt(len(lean)) / _spread(frozen),
@@ -128,7 +136,8 @@ def weigh(window: Window, network: str = "early") -> Evidence | None:
         alignment=_alignment(logits, features) if moved_by_statistics else math.nan,
         sameness=_mean_cosine(features[0]) if featured else math.nan,
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
-        view_noise=_spread(views) / spread,
+        # A mirror that changes the class does not widen the spread. Few classes can, by chance.
+        view_noise=_spread(views) / spread / (1 if covers else revived**2),
         change=_size(after - before) / _size(before),
         restored=revived * float(restored),
         benefit=_benefit(before, after),

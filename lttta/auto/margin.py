@@ -12,8 +12,6 @@ EVEN = 0.016
 SUSPECT_SURVIVAL = 0.8
 # In a collapse, two images' features have at least this cosine.
 COLLAPSED_SAMENESS = 0.55
-# Among many classes, a shift leaves at most this concentration once its lean is taken out.
-LEFT_BY_A_SHIFT = 0.012
 
 
 class Margin:
@@ -24,7 +22,8 @@ class Margin:
         self.crowded = found.frozen_concentration > limits.most_concentration
         self.above = found.score - limits.least_score
         self.lasting_above = found.lasting_score - limits.least_score
-        self.error = limits.score_error / sqrt(found.images)
+        # The measures average over the classes too, which helps from about 100 to 1,000.
+        self.error = limits.score_error / sqrt(found.images * min(max(found.classes / 100, 1), 10))
         self.suspect = self.crowded and found.survival > SUSPECT_SURVIVAL
         # Many classes are there to be seen.
         self.evident = not found.covers and found.frozen_concentration < EVEN
@@ -46,9 +45,7 @@ class Margin:
         """Mostly, better than even odds will do. Less does where the classes could not show."""
         found = self.found
         if not found.covers:
-            # Errors scatter over many classes, so even slight crowding may mean a few real ones.
-            few_classes = found.centred_concentration > max(1 / found.classes, LEFT_BY_A_SHIFT)
-            return self.sure if few_classes else self.stays
+            return self.stays if found.scattered else self.sure
         one_class = found.frozen_concentration + 1 / found.classes > 1 / 2
         collapsed = one_class and found.survival > 1 and found.sameness > COLLAPSED_SAMENESS
         # Steady probes are few, and centring ruins one class within a batch.

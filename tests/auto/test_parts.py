@@ -188,8 +188,8 @@ def test_after_a_change_a_few_of_many_classes_need_the_full_margin(score, crowdi
     assert judge(found._replace(score=score), before, ALL).adapting == adapts
 
 
-@pytest.mark.parametrize("classes", [10, 100, 1000])
-def test_more_classes_do_not_narrow_the_margin(classes):
+@pytest.mark.parametrize("classes", [10, 30, 100])
+def test_up_to_a_hundred_classes_do_not_narrow_the_margin(classes):
     found = weigh(window_of(0, range(10), shift=8, content_kept=0.4))
     found = found._replace(classes=classes, covers=classes < 40, images=40, score=1.5)
     assert judge(found, UNDECIDED, ALL).doubtful
@@ -201,6 +201,27 @@ def test_after_a_change_steady_probes_need_more_than_even_odds_to_centre(blend, 
     found = found._replace(images=12, survival=0.9, score=score)
     before = Decision("a shift", centred=True, on_trial=True)
     assert judge(found, before, Options(False, False, blend)).adapting == adapts
+
+
+@SEEDS
+@pytest.mark.parametrize(("revives", "averaged"), [(True, True), (False, False)])
+def test_among_many_classes_a_view_that_undoes_the_shift_is_no_noise(seed, revives, averaged):
+    random, window = np.random.default_rng(seed), Window(256, 500)
+    slots, (logits, other) = (
+        window.admit(random.normal(size=(32, BANDS))),
+        random.normal(size=(2, 32, 500)),
+    )
+    view = logits + other if revives else 0.6 * logits + 0.8 * other
+    for kind, each in {
+        "frozen": logits,
+        "early": logits,
+        "view": logits - view,
+        "control": other,
+    }.items():
+        window.record(kind, slots, each)
+    found = weigh(window)
+    assert (logits - view).std() > THRESHOLDS.most_view_noise
+    assert (found.view_noise < THRESHOLDS.most_view_noise) == averaged
 
 
 def test_runs_of_a_class_become_a_prior():
