@@ -198,7 +198,7 @@ def test_up_to_a_hundred_classes_do_not_narrow_the_margin(classes):
 @pytest.mark.parametrize(("blend", "score", "adapts"), [(1, 1, True), (0, 1, False), (0, 3, True)])
 def test_after_a_change_steady_probes_need_more_than_even_odds_to_centre(blend, score, adapts):
     found = weigh(window_of(0, range(1, 10), shift=8, content_kept=0.4))
-    found = found._replace(images=12, survival=0.9, score=score)
+    found = found._replace(probes=12, images=12, survival=0.9, score=score)
     before = Decision("a shift", centred=True, on_trial=True)
     assert judge(found, before, Options(False, False, blend)).adapting == adapts
 
