@@ -14,8 +14,6 @@ TINY = 1e-9
 LEAST_VIEW_NOISE = 0.35
 # Features are wide, and their measures are steady with this many images.
 LATEST_PAIRS = 64
-# Among many classes, a shift leaves at most this concentration once its lean is taken out.
-LEFT_BY_A_SHIFT = 0.012
 
 
 class Evidence(NamedTuple):
@@ -86,11 +84,6 @@ class Evidence(NamedTuple):
     lasting_score: float = math.inf
     windows: float = 1
 
-    @property
-    def scattered(self) -> bool:
-        """Whether no class is common. Errors scatter, so even slight crowding may be a class's."""
-        return self.centred_concentration <= max(1 / self.classes, LEFT_BY_A_SHIFT)
-
 
 def weigh(window: Window, network: str = "early") -> Evidence | None:
     """None until every kind of probe has been made twice.
@@ -136,7 +129,7 @@ def weigh(window: Window, network: str = "early") -> Evidence | None:
         alignment=_alignment(logits, features) if moved_by_statistics else math.nan,
         sameness=_mean_cosine(features[0]) if featured else math.nan,
         content=(_spread(controls) / max(_spread(views), LEAST_VIEW_NOISE * spread)) ** 2,
-        # A mirror that changes the class does not widen the spread. Few classes can, by chance.
+        # A wider spread is the smoothing's doing, not the mirror's. Many classes show it clearly.
         view_noise=_spread(views) / spread / (1 if covers else revived**2),
         change=_size(after - before) / _size(before),
         restored=revived * float(restored),

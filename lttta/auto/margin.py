@@ -12,6 +12,8 @@ EVEN = 0.016
 SUSPECT_SURVIVAL = 0.8
 # In a collapse, two images' features have at least this cosine.
 COLLAPSED_SAMENESS = 0.55
+# Among many classes, errors scatter widely. So even this concentration may mean a few classes.
+SLIGHT_CROWDING = 0.012
 
 
 class Margin:
@@ -45,12 +47,13 @@ class Margin:
         """Mostly, better than even odds will do. Less does where the classes could not show."""
         found = self.found
         if not found.covers:
-            return self.stays if found.scattered else self.sure
+            crowds = found.centred_concentration > max(1 / found.classes, SLIGHT_CROWDING)
+            return self.sure if crowds else self.stays
         one_class = found.frozen_concentration + 1 / found.classes > 1 / 2
         collapsed = one_class and found.survival > 1 and found.sameness > COLLAPSED_SAMENESS
-        # Steady probes are few, and centring ruins one class within a batch.
+        # `auto_fast` has few probes, and centring ruins one class within a batch.
         risky = self.crowded and self.can.steady and not self.can.own
-        return self.above > self.error * risky or (
+        return self.above > (self.error if risky else 0) or (
             collapsed and not self.can.own and found.score > self.limits.staying_score
         )
 

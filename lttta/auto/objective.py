@@ -181,7 +181,7 @@ class EvidenceGate(WindowedObjective):
             self.centring.clusters.forget()  # Their features are another network's, or stale.
         if found is not None and decision.centred:
             share = decision.frozen_share * (not self.steady) if decision.early else 1
-            all_rare = found.scattered and not found.covers
+            all_rare = decision.balanced and not found.covers
             self.centring.measure(self.window, share, found.lean, all_rare)
 
     def _mix_changed(self, passes: Passes) -> bool:

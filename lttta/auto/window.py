@@ -92,7 +92,7 @@ class Window(nn.Module):
 
         Where probes take turns, an image has only the logits of the network that predicted it.
         """
-        slots, row = self.slots[self.known[KINDS.index(kind), self.slots]], KINDS.index(network)
+        slots, row = self.slots[self.known[KINDS.index(kind), self.slots]], KINDS[:2].index(network)
         images = self.logits[np.where(self.known[row, slots], row, 1 - row), slots]
         return images, images - self.logits[KINDS.index(kind), slots]
 

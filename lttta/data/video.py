@@ -82,9 +82,8 @@ class Frames:
         path, local = str(self.file.absolute()), {"protocol_whitelist": "file"}
         try:
             return av.open(path, container_options=local)
-        except (
-            UnicodeDecodeError
-        ):  # Only PyAV before 19 minds a tag's encoding, or has this option.
+        except UnicodeDecodeError:
+            # Only PyAV before 19 minds a tag's encoding, or has this option.
             lenient: dict[str, Any] = {"metadata_errors": "ignore"}
             return av.open(path, container_options=local, **lenient)
 

@@ -185,3 +185,20 @@ def test_a_stream_that_narrows_to_one_class_is_no_worse_over_the_choices_of_clas
         narrow = stream_of("fog", classes=(label,))
         losses += [error(adapted, *narrow) - error(model, *narrow)]
     assert np.mean(losses) <= 1
+
+
+@BOTH
+@SEEDS
+def test_evenly_spread_classes_are_centred_on_their_own_mean_whatever_the_controls(method, seed):
+    """The model cancels a background, which gives images that are upside down a strong lean."""
+    torch.manual_seed(seed)
+    templates, (background, shift) = torch.randn(200, 3, 16, 16), torch.randn(2, 3, 16, 16)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(768, 200))
+    model[1].weight.data = templates.flatten(1)
+    model[1].bias.data = -templates.flatten(1) @ (0.5 + 0.08 * background).flatten()
+    labels = torch.randint(200, (160,))
+    varied = 0.15 * templates[labels] + torch.randn(160, 3, 16, 16) + 0.75 * shift
+    images = 0.5 + 0.08 * background + 0.02 * varied
+    adapted = lttta.adapt(model, method, check=False)
+    assert error(adapted, images, labels) <= error(model, images, labels)
+    assert "centred logits" in adapted.status()
