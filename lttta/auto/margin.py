@@ -24,7 +24,7 @@ class Margin:
         self.crowded = found.frozen_concentration > limits.most_concentration
         self.above = found.score - limits.least_score
         self.lasting_above = found.lasting_score - limits.least_score
-        # The measures average over the classes too, which helps from about 100 to 1,000.
+        # The measures average over the classes too. Up to 100, counting on that is unsafe.
         self.error = limits.score_error / sqrt(found.images * min(max(found.classes / 100, 1), 10))
         self.suspect = self.crowded and found.survival > SUSPECT_SURVIVAL
         # Many classes are there to be seen.
